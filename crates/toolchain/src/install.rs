@@ -1,0 +1,167 @@
+//! Toolchains from NVIDIA's own wheels, by way of pip.
+
+use std::io;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+
+/// The terms under which NVIDIA offers what [`Shelf::install`] downloads.
+pub const LICENCE_URL: &str = "https://docs.nvidia.com/cuda/eula/";
+
+/// Versions that ptxfarm is tested with, and the patch release that each name stands for.
+pub const TESTED: [(&str, &str); 4] =
+    [("11.8", "11.8.89"), ("12.9", "12.9.86"), ("13.0", "13.0.88"), ("13.5", "13.5.37")];
+
+/// How much of a CUDA release to install.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Parts {
+    /// ptxas alone.
+    Ptxas,
+    /// Also nvcc with its headers and runtime. Wheels have these from 13.0 on.
+    Nvcc,
+    /// Also cuobjdump. Wheels have it from 13.0 on.
+    Cuobjdump,
+}
+
+/// Why a toolchain could not be installed.
+#[derive(Debug, thiserror::Error)]
+pub enum InstallError {
+    /// The version is not two or three numbers.
+    #[error("`{0}` is not a CUDA version; write it like 13.0 or 12.9.86")]
+    BadVersion(String),
+    /// Python could not be started.
+    #[error("cannot run python3, which fetches NVIDIA's wheels; install Python 3 with pip")]
+    NoPython(#[source] io::Error),
+    /// pip ran and failed.
+    #[error(
+        "pip could not fetch {wheel}; check the version and your access to a package index\n{said}"
+    )]
+    Pip {
+        /// The requirement that pip was given.
+        wheel: String,
+        /// pip's error output.
+        said: String,
+    },
+    /// The wheel lacks the program.
+    #[error("{0} does not hold the program asked for; choose another version")]
+    NotInWheel(String),
+    /// The toolchains folder could not be written.
+    #[error(transparent)]
+    Io(#[from] io::Error),
+}
+
+/// A folder of installed toolchains, laid out as `VERSION/bin/ptxas`.
+#[derive(Clone, Debug)]
+pub struct Shelf(PathBuf);
+
+impl Shelf {
+    /// The toolchains under `folder`, which need not exist yet.
+    pub fn new(folder: impl Into<PathBuf>) -> Self {
+        Self(folder.into())
+    }
+
+    /// The ptxas of `version`, if it is installed.
+    pub fn ptxas(&self, version: &str) -> Option<PathBuf> {
+        numbers(version)?;
+        Some(self.0.join(version).join("bin/ptxas")).filter(|path| path.is_file())
+    }
+
+    /// Each installed version with its ptxas, newest first.
+    pub fn installed(&self) -> Vec<(String, PathBuf)> {
+        let mut found: Vec<_> = (self.0.read_dir().into_iter().flatten().flatten())
+            .filter_map(|entry| entry.file_name().into_string().ok())
+            .filter_map(|version| self.ptxas(&version).map(|ptxas| (version, ptxas)))
+            .collect();
+        found.sort_by_key(|(version, _)| std::cmp::Reverse(numbers(version)));
+        found
+    }
+
+    /// Installs `version` unless it is there, and returns the program that `parts` names.
+    /// Any number of processes may do this at once.
+    pub fn install(&self, version: &str, parts: Parts) -> Result<PathBuf, InstallError> {
+        let numbers = numbers(version).ok_or_else(|| InstallError::BadVersion(version.into()))?;
+        let root = self.0.join(version);
+        let (program, proof) = parts.files();
+        if !root.join(proof).exists() {
+            fs_err::create_dir_all(&self.0)?;
+            let lock = fs_err::File::create(self.0.join(".lock"))?;
+            lock.file().lock()?;
+            if !root.join(proof).exists() {
+                self.fetch(&requirements(version, &numbers, parts), proof, &root)?;
+            }
+        }
+        Ok(root.join(program))
+    }
+
+    fn fetch(&self, wheels: &[String], proof: &str, root: &Path) -> Result<(), InstallError> {
+        let staging = tempfile::Builder::new().prefix(".staging").tempdir_in(&self.0)?;
+        let pip = Command::new("python3")
+            .args(["-m", "pip", "install", "--quiet", "--disable-pip-version-check"])
+            .args(["--only-binary=:all:", "--no-deps", "--no-compile", "--target"])
+            .arg(staging.path())
+            .args(wheels)
+            .stdin(Stdio::null())
+            .output()
+            .map_err(InstallError::NoPython)?;
+        let wheel = wheels.join(" ");
+        if !pip.status.success() {
+            let said = String::from_utf8_lossy(&pip.stderr).trim_end().into();
+            return Err(InstallError::Pip { wheel, said });
+        }
+        let unpacked = (fs_err::read_dir(staging.path().join("nvidia"))?.flatten())
+            .map(|entry| entry.path())
+            .find(|folder| folder.join(proof).exists())
+            .ok_or(InstallError::NotInWheel(wheel))?;
+        Ok(move_missing(&unpacked, root)?)
+    }
+}
+
+impl Parts {
+    /// The program, and a file that only these parts bring.
+    fn files(self) -> (&'static str, &'static str) {
+        match self {
+            Self::Ptxas => ("bin/ptxas", "bin/ptxas"),
+            Self::Nvcc => ("bin/nvcc", "nvvm"),
+            Self::Cuobjdump => ("bin/cuobjdump", "bin/cuobjdump"),
+        }
+    }
+}
+
+fn numbers(version: &str) -> Option<Vec<u32>> {
+    let numbers: Vec<u32> = version.split('.').map(|n| n.parse().ok()).collect::<Option<_>>()?;
+    matches!(numbers.len(), 2 | 3).then_some(numbers)
+}
+
+fn requirements(version: &str, numbers: &[u32], parts: Parts) -> Vec<String> {
+    let series = format!("{}.{}.*", numbers[0], numbers[1]);
+    let exact = match TESTED.iter().find(|(name, _)| *name == version) {
+        Some((_, patch)) => patch,
+        None if numbers.len() == 3 => version,
+        None => &series,
+    };
+    let compiler = match numbers[0] {
+        major @ ..13 => format!("nvidia-cuda-nvcc-cu{major}=={exact}"),
+        _ => format!("nvidia-cuda-nvcc=={exact}"),
+    };
+    let extras: &[&str] = match parts {
+        Parts::Ptxas => &[],
+        Parts::Nvcc => &["nvvm", "cuda-crt", "cuda-runtime", "cuda-cccl"],
+        Parts::Cuobjdump => &["cuda-cuobjdump"],
+    };
+    let extras = extras.iter().map(|name| format!("nvidia-{name}=={series}"));
+    std::iter::once(compiler).chain(extras).collect()
+}
+
+/// Moves in what `to` lacks, in name order, so that `nvvm` arrives after the headers and libraries.
+fn move_missing(from: &Path, to: &Path) -> io::Result<()> {
+    if !to.exists() {
+        return fs_err::rename(from, to);
+    }
+    if from.is_dir() {
+        let mut entries = fs_err::read_dir(from)?.collect::<io::Result<Vec<_>>>()?;
+        entries.sort_by_key(fs_err::DirEntry::file_name);
+        for entry in entries {
+            move_missing(&entry.path(), &to.join(entry.file_name()))?;
+        }
+    }
+    Ok(())
+}
