@@ -1,0 +1,143 @@
+//! A whole ptxas command line: options, options files, the input and the output.
+
+use std::ffi::{OsStr, OsString};
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::path::{Path, PathBuf};
+
+use crate::{FileNames, Options};
+
+const MAX_OPTIONS_FILE_DEPTH: usize = 8;
+const MAX_OPTIONS_FILE_BYTES: u64 = 1 << 20;
+
+/// Why a command line is left to the real ptxas.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Unmodelled {
+    /// An option that is unknown, misspelt, touches a file or only asks a question.
+    #[error("ptxfarm leaves the option {0} to ptxas")]
+    Option(String),
+    /// An option given twice with different values.
+    #[error("--{0} is given twice")]
+    Repeated(&'static str),
+    /// No input, or several.
+    #[error("the call has {0} input files")]
+    Inputs(usize),
+    /// An options file that is unreadable, too large, too deeply nested or uses escapes.
+    #[error("ptxfarm leaves the options file {0} to ptxas")]
+    OptionsFile(PathBuf),
+    /// Debug builds record their input's name, and standard input gets a fresh one on every run.
+    #[error("-g on standard input never gives the same bytes twice")]
+    DebugFromStdin,
+}
+
+/// Where the PTX comes from.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Input {
+    /// A path, as typed.
+    File(PathBuf),
+    /// `-`.
+    Stdin,
+}
+
+/// A call whose every word ptxfarm understands.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct CommandLine {
+    /// Everything but the input and the output.
+    pub options: Options,
+    /// The one input.
+    pub input: Input,
+    /// The path after `-o`.
+    pub output: Option<PathBuf>,
+}
+
+impl CommandLine {
+    /// Reads the arguments that follow `ptxas`, and any options files that they name.
+    pub fn parse(args: &[OsString]) -> Result<Self, Unmodelled> {
+        let mut parser = Parser::default();
+        parser.read(args.to_vec(), 0)?;
+        let Parser { options, inputs, output } = parser;
+        let [input] = <[_; 1]>::try_from(inputs).map_err(|all| Unmodelled::Inputs(all.len()))?;
+        if input == Input::Stdin && options.records_file_names() {
+            return Err(Unmodelled::DebugFromStdin);
+        }
+        Ok(Self { options, input, output })
+    }
+
+    /// Where the cubin goes.
+    pub fn output_path(&self) -> &Path {
+        self.output.as_deref().unwrap_or(Path::new("elf.o"))
+    }
+
+    /// The file names that enter the cubin, if any do.
+    pub fn file_names(&self) -> Option<FileNames> {
+        let Input::File(input) = &self.input else { return None };
+        self.options.records_file_names().then(|| FileNames::of(input, self.output.as_deref()))
+    }
+}
+
+#[derive(Default)]
+struct Parser {
+    options: Options,
+    inputs: Vec<Input>,
+    output: Option<PathBuf>,
+}
+
+impl Parser {
+    fn read(&mut self, words: Vec<OsString>, depth: usize) -> Result<(), Unmodelled> {
+        let mut words = words.into_iter();
+        while let Some(word) = words.next() {
+            if word == "-" {
+                self.inputs.push(Input::Stdin);
+            } else if !word.as_bytes().starts_with(b"-") {
+                self.inputs.push(Input::File(word.into()));
+            } else if let Some(path) = path_after(&word, ["-o", "--output-file"], &mut words) {
+                if self.output.replace(path?).is_some() {
+                    return Err(Unmodelled::Repeated("output-file"));
+                }
+            } else if let Some(path) = path_after(&word, ["-optf", "--options-file"], &mut words) {
+                let path = path?;
+                let inner = options_file(&path).filter(|_| depth < MAX_OPTIONS_FILE_DEPTH);
+                self.read(inner.ok_or(Unmodelled::OptionsFile(path))?, depth + 1)?;
+            } else {
+                let next = || words.next()?.into_string().ok();
+                self.options.push(&word.to_string_lossy(), next)?;
+            }
+        }
+        Ok(())
+    }
+}
+
+/// The path given to `word`, if `word` is the option with these names.
+fn path_after(
+    word: &OsStr,
+    names: [&str; 2],
+    rest: &mut impl Iterator<Item = OsString>,
+) -> Option<Result<PathBuf, Unmodelled>> {
+    let path =
+        names.iter().find_map(|name| match word.as_bytes().strip_prefix(name.as_bytes())? {
+            [] => Some(rest.next()),
+            [b'=', path @ ..] => Some(Some(OsStr::from_bytes(path).into())),
+            _ => None,
+        })?;
+    let path = path.filter(|path| !path.is_empty()).map(PathBuf::from);
+    Some(path.ok_or_else(|| Unmodelled::Option(word.to_string_lossy().into())))
+}
+
+/// The words of an options file that uses nothing but white space and double quotes.
+fn options_file(path: &Path) -> Option<Vec<OsString>> {
+    // Reading a pipe would leave nothing for ptxas, and a comma makes the name a list.
+    path.metadata().ok().filter(|file| file.is_file() && file.len() <= MAX_OPTIONS_FILE_BYTES)?;
+    if path.as_os_str().as_bytes().contains(&b',') {
+        return None;
+    }
+    let (mut words, mut word, mut quoted) = (Vec::new(), Vec::new(), false);
+    for byte in std::fs::read(path).ok()?.into_iter().chain(*b"\n") {
+        match byte {
+            b'\\' | b'\'' | b'[' | b']' | 0 => return None,
+            b'\r' | b'\n' if quoted => return None,
+            b'"' => quoted = !quoted,
+            b' ' | b'\t' | b'\r' | b'\n' if !quoted => words.push(std::mem::take(&mut word)),
+            _ => word.push(byte),
+        }
+    }
+    Some(words.into_iter().filter(|word| !word.is_empty()).map(OsString::from_vec).collect())
+}

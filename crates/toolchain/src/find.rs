@@ -1,0 +1,76 @@
+//! Choosing the real ptxas.
+
+use std::env;
+use std::ffi::OsStr;
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+
+use crate::Fingerprint;
+use crate::install::Shelf;
+
+/// Set for a program that ptxfarm starts as the real ptxas. A wrapper script or a second copy of
+/// ptxfarm that comes back to the drop-in finds here the candidates not to try again.
+pub const VISITED: &str = "PTXFARM_VISITED";
+
+/// Set by the daemon, which must never run anything that leads back to the drop-in.
+pub const UNDER_DAEMON: &str = "PTXFARM_UNDER_DAEMON";
+
+/// The drop-in's exit status when it finds [`UNDER_DAEMON`] set.
+pub const LEADS_BACK_STATUS: u8 = 213;
+
+const CUDA_ROOT_VARIABLES: [&str; 3] = ["CUDA_HOME", "CUDA_PATH", "CUDA_ROOT"];
+const CUDA_ROOTS: [&str; 2] = ["/usr/local/cuda", "/opt/cuda"];
+
+/// There is no ptxas to run.
+#[derive(Debug, thiserror::Error)]
+pub enum NotFound {
+    /// The user's choice does not exist.
+    #[error(
+        "PTXFARM_PTXAS names {0:?}, which is neither a program nor an installed version; \
+         see `ptxfarm toolchain list`"
+    )]
+    Chosen(PathBuf),
+    /// The search found nothing.
+    #[error("found no real ptxas; run `ptxfarm toolchain install 13.0`, or set PTXFARM_PTXAS")]
+    Anywhere,
+}
+
+/// The programs that may be the real ptxas, best first: `chosen` (a path or an installed version),
+/// then PATH, the usual CUDA roots and the shelf. This program itself is never among them.
+pub fn candidates(
+    chosen: Option<&OsStr>,
+    shelf: &Shelf,
+) -> Result<impl Iterator<Item = PathBuf> + Send + use<>, NotFound> {
+    let chosen = chosen.map(|chosen| {
+        let installed = chosen.to_str().and_then(|version| shelf.ptxas(version));
+        let path = installed.unwrap_or_else(|| chosen.into());
+        if is_program(&path) { Ok(path) } else { Err(NotFound::Chosen(path)) }
+    });
+    let roots = CUDA_ROOT_VARIABLES.into_iter().filter_map(env::var_os).map(PathBuf::from);
+    let roots = roots.chain(CUDA_ROOTS.map(PathBuf::from)).map(|root| root.join("bin"));
+    let searched = path_list("PATH").into_iter().chain(roots).map(|bin| bin.join("ptxas"));
+    let shelved = std::iter::once(shelf.clone()).flat_map(|shelf| shelf.installed());
+
+    let mut avoided = path_list(VISITED);
+    avoided.extend(env::current_exe());
+    let avoided: Vec<_> = avoided.iter().filter_map(|path| Fingerprint::of(path).ok()).collect();
+    Ok((chosen.transpose()?.into_iter().chain(searched).chain(shelved.map(|(_, ptxas)| ptxas)))
+        .filter(|path| is_program(path))
+        .filter(move |path| Fingerprint::of(path).is_ok_and(|print| !avoided.contains(&print)))
+        .filter_map(|path| std::path::absolute(path).ok()))
+}
+
+/// The value of [`VISITED`] for running `ptxas`.
+pub fn visited_with(ptxas: &Path) -> std::ffi::OsString {
+    let mut visited = path_list(VISITED);
+    visited.push(ptxas.into());
+    env::join_paths(visited).unwrap_or_default()
+}
+
+fn path_list(variable: &str) -> Vec<PathBuf> {
+    env::var_os(variable).map(|list| env::split_paths(&list).collect()).unwrap_or_default()
+}
+
+fn is_program(path: &Path) -> bool {
+    path.metadata().is_ok_and(|file| file.is_file() && file.permissions().mode() & 0o111 != 0)
+}

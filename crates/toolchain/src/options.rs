@@ -1,0 +1,162 @@
+//! The options whose whole effect is on ptxas's output, in one spelling.
+
+use std::fmt;
+
+use crate::Unmodelled;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Takes {
+    Nothing,
+    Value,
+}
+use Takes::{Nothing, Value};
+
+/// Long name, short name and arity. An option that reads or writes a file must never be listed:
+/// keys would miss what it reads, and workers would run it.
+const KNOWN: &[(&str, &str, Takes)] = &[
+    ("Ofast-compile", "Ofc", Value),
+    ("allow-expensive-optimizations", "allow-expensive-optimizations", Value),
+    ("compile-as-tools-patch", "astoolspatch", Nothing),
+    ("compile-only", "c", Nothing),
+    ("compiler-annotations", "annotate", Nothing),
+    ("def-load-cache", "dlcm", Value),
+    ("def-store-cache", "dscm", Value),
+    ("device-debug", "g", Nothing),
+    ("device-function-maxrregcount", "func-maxrregcount", Value),
+    ("device-stack-protector", "device-stack-protector", Value),
+    ("disable-optimizer-constants", "disable-optimizer-consts", Nothing),
+    ("disable-warnings", "w", Nothing),
+    ("dont-merge-basicblocks", "no-bb-merge", Nothing),
+    ("entry", "e", Value),
+    ("extensible-whole-program", "ewp", Nothing),
+    ("fmad", "fmad", Value),
+    ("force-load-cache", "flcm", Value),
+    ("force-store-cache", "fscm", Value),
+    ("g-tensor-memory-access-check", "g-tmem-access-check", Nothing),
+    ("generate-line-info", "lineinfo", Nothing),
+    ("gno-tensor-memory-access-check", "gno-tmem-access-check", Nothing),
+    ("gpu-name", "arch", Value),
+    ("legacy-bar-warp-wide-behavior", "legacy-bar-warp-wide-behavior", Nothing),
+    ("machine", "m", Value),
+    ("make-errors-visible-at-exit", "make-errors-visible-at-exit", Nothing),
+    ("maxntid", "maxntid", Value),
+    ("maxrregcount", "maxrregcount", Value),
+    ("minnctapersm", "minnctapersm", Value),
+    ("opt-level", "O", Value),
+    ("optimize-float-atomics", "opt-fp-atomics", Nothing),
+    ("override-directive-values", "override-directive-values", Nothing),
+    ("position-independent-code", "pic", Value),
+    ("preserve-relocs", "preserve-relocs", Nothing),
+    ("regAllocOptLevel", "regAllocOptLevel", Value),
+    ("register-usage-level", "regUsageLevel", Value),
+    ("return-at-end", "ret-end", Nothing),
+    ("sanitize", "sanitize", Value),
+    ("sp-bounds-check", "sp-bounds-check", Nothing),
+    ("split-compile", "split-compile", Value),
+    (MULTICAST_ADVISORY, MULTICAST_ADVISORY, Nothing),
+    ("suppress-debug-info", "suppress-debug-info", Nothing),
+    ("suppress-double-demote-warning", "suppress-double-demote-warning", Nothing),
+    ("suppress-sparse-mma-advisory-info", "suppress-sparse-mma-advisory-info", Nothing),
+    ("suppress-stack-size-warning", "suppress-stack-size-warning", Nothing),
+    ("verbose", "v", Nothing),
+    ("warn-on-double-precision-use", "warn-double-usage", Nothing),
+    ("warn-on-local-memory-usage", "warn-lmem-usage", Nothing),
+    ("warn-on-spills", "warn-spills", Nothing),
+    ("warning-as-error", "Werror", Nothing),
+];
+const MULTICAST_ADVISORY: &str = "suppress-async-bulk-multicast-advisory-warning";
+
+/// Options that touch no file, each as `--long-name` or `--long-name=value`, in the user's order.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Options(Vec<String>);
+
+impl Options {
+    /// Reads options in any of ptxas's spellings. Inputs, outputs and unknown options are refused.
+    pub fn parse<S: AsRef<str>>(words: impl IntoIterator<Item = S>) -> Result<Self, Unmodelled> {
+        let mut options = Self::default();
+        let mut words = words.into_iter();
+        while let Some(word) = words.next() {
+            options.push(word.as_ref(), || words.next().map(|next| next.as_ref().into()))?;
+        }
+        Ok(options)
+    }
+
+    /// The options as arguments for ptxas.
+    pub fn words(&self) -> &[String] {
+        &self.0
+    }
+
+    /// The value of the option with this long name; empty for a switch.
+    pub fn get(&self, long: &str) -> Option<&str> {
+        self.0.iter().find_map(|word| {
+            let (name, value) = word[2..].split_once('=').unwrap_or((&word[2..], ""));
+            (name == long).then_some(value)
+        })
+    }
+
+    /// The GPU named by `-arch`, such as `sm_90a`.
+    pub fn target(&self) -> Option<&str> {
+        self.get("gpu-name")
+    }
+
+    /// Whether ptxas only checks the module and writes nothing.
+    pub fn check_only(&self) -> bool {
+        self.target().is_some_and(|target| target.starts_with("compute_"))
+    }
+
+    /// Whether ptxas stores the names of its input and output in the cubin.
+    pub fn records_file_names(&self) -> bool {
+        self.get("device-debug").is_some()
+    }
+
+    /// Adds the option `word`, calling `next` if its value is a word of its own.
+    pub(crate) fn push(
+        &mut self,
+        word: &str,
+        next: impl FnOnce() -> Option<String>,
+    ) -> Result<(), Unmodelled> {
+        let unknown = || Unmodelled::Option(word.into());
+        let (name, attached) = name_and_value(word);
+        let &(long, _, takes) = (KNOWN.iter())
+            .find(|(long, short, _)| match name.strip_prefix("--") {
+                Some(name) => name == *long,
+                None => name.strip_prefix('-') == Some(short),
+            })
+            .ok_or_else(unknown)?;
+        let value = match (takes, attached) {
+            (Nothing, None) => String::new(),
+            (Value, Some(value)) => value.into(),
+            // ptxas reads the 2 of `-O 2` as an input file.
+            (Value, None) if name != "-O" => next().ok_or_else(unknown)?,
+            _ => return Err(unknown()),
+        };
+        if takes == Value && !is_plain(&value) {
+            return Err(unknown());
+        }
+        if self.get(long).is_some_and(|earlier| earlier != value) {
+            return Err(Unmodelled::Repeated(long));
+        }
+        self.0.push(if takes == Value { format!("--{long}={value}") } else { format!("--{long}") });
+        Ok(())
+    }
+}
+
+impl fmt::Display for Options {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str(&self.0.join(" "))
+    }
+}
+
+fn name_and_value(word: &str) -> (&str, Option<&str>) {
+    match (word.split_once('='), word.split_at_checked(2)) {
+        (Some((name, value)), _) => (name, Some(value)),
+        (None, Some((name @ ("-O" | "-m"), digits))) if digits.parse::<u8>().is_ok() => {
+            (name, Some(digits))
+        }
+        _ => (word, None),
+    }
+}
+
+fn is_plain(value: &str) -> bool {
+    !value.is_empty() && value.bytes().all(|b| b.is_ascii_alphanumeric() || b"_$%.,".contains(&b))
+}

@@ -1,0 +1,76 @@
+//! A child process that is timed, and that dies with whoever waits for it.
+
+use std::io;
+use std::os::unix::process::{CommandExt, ExitStatusExt};
+use std::process::{Command, ExitStatus};
+use std::sync::Arc;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use rustix::process::{self, Pid, Signal, WaitId, WaitIdOptions};
+
+#[derive(Default)]
+enum State {
+    #[default]
+    NotStarted,
+    Running(Pid),
+    Over,
+}
+
+/// Kills the child's process group when dropped, or keeps it from starting.
+#[derive(Default)]
+pub(crate) struct Leash(Arc<Mutex<State>>);
+
+/// The end of a [`Leash`] that the waiting thread holds.
+pub(crate) struct Collar(Arc<Mutex<State>>);
+
+impl Leash {
+    pub(crate) fn collar(&self) -> Collar {
+        Collar(self.0.clone())
+    }
+}
+
+impl Drop for Leash {
+    fn drop(&mut self) {
+        let mut state = self.0.lock();
+        if let State::Running(group) = std::mem::replace(&mut *state, State::Over) {
+            // It may have exited by itself just now.
+            let _ = process::kill_process_group(group, Signal::KILL);
+        }
+    }
+}
+
+impl Collar {
+    /// Runs `command` to its end on this thread, and returns the CPU time that it used.
+    #[expect(unsafe_code)]
+    pub(crate) fn run(self, mut command: Command) -> io::Result<(ExitStatus, Duration)> {
+        let die_with_parent = || Ok(process::set_parent_process_death_signal(Some(Signal::KILL))?);
+        // SAFETY: the hook makes one system call and allocates nothing.
+        unsafe { command.process_group(0).pre_exec(die_with_parent) };
+        let pid = {
+            let mut state = self.0.lock();
+            if let State::Over = *state {
+                return Err(io::ErrorKind::Interrupted.into());
+            }
+            let pid = Pid::from_child(&command.spawn()?);
+            *state = State::Running(pid);
+            pid
+        };
+        // The child stays unreaped, and its id ours, until the leash has let go of it.
+        let exited = WaitIdOptions::EXITED | WaitIdOptions::NOWAIT;
+        rustix::io::retry_on_intr(|| process::waitid(WaitId::Pid(pid), exited))?;
+        *self.0.lock() = State::Over;
+
+        let mut status = 0;
+        // SAFETY: `rusage` is plain data, and both pointers are valid for the call.
+        let usage = unsafe {
+            let mut usage: libc::rusage = std::mem::zeroed();
+            if libc::wait4(pid.as_raw_pid(), &mut status, 0, &mut usage) < 0 {
+                return Err(io::Error::last_os_error());
+            }
+            usage
+        };
+        let time = |t: libc::timeval| Duration::new(t.tv_sec as u64, t.tv_usec as u32 * 1000);
+        Ok((ExitStatus::from_raw(status), time(usage.ru_utime) + time(usage.ru_stime)))
+    }
+}
