@@ -1,0 +1,136 @@
+//! `config.toml`, and the variables that override it.
+
+use std::fmt::Display;
+use std::io;
+use std::path::{Path, PathBuf};
+use std::str::FromStr;
+
+use bytesize::ByteSize;
+use ptxfarm_model::{Mode, RepairLevel, Settings, Share};
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+
+use crate::Home;
+
+/// A user's settings. Each key `name` is overridden by the variable `PTXFARM_NAME`.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Config {
+    /// The real ptxas: a path, or an installed version.
+    pub ptxas: Option<PathBuf>,
+    /// How much of the pipeline to use.
+    pub mode: Mode,
+    /// Which repairs are allowed.
+    pub repair: RepairLevel,
+    /// The share of split modules also compiled whole and compared before answering.
+    pub verify: Option<Share>,
+    /// A file to which each call appends one JSON line.
+    pub report: Option<PathBuf>,
+    /// Local ptxas processes at once. Default: the cores.
+    pub jobs: Option<u16>,
+    /// The memory that those processes may expect to use together. Default: most of the machine's.
+    pub memory: Option<ByteSize>,
+    /// The disk space that the store may use.
+    pub cache_size: ByteSize,
+    /// How long the daemon stays after its last call.
+    pub idle_seconds: u32,
+}
+
+impl Default for Config {
+    fn default() -> Self {
+        Self {
+            ptxas: None,
+            mode: Mode::default(),
+            repair: RepairLevel::default(),
+            verify: None,
+            report: None,
+            jobs: None,
+            memory: None,
+            cache_size: ByteSize::gib(10),
+            idle_seconds: 600,
+        }
+    }
+}
+
+/// A setting that cannot be used.
+#[derive(Debug, thiserror::Error)]
+pub enum ConfigError {
+    /// The file cannot be read as text.
+    #[error(transparent)]
+    Io(#[from] io::Error),
+    /// The file has a fault, which the message places.
+    #[error("{path}: {message}")]
+    File {
+        /// The file.
+        path: PathBuf,
+        /// The line and what is wrong with it.
+        message: String,
+    },
+    /// A variable has a value that it cannot take.
+    #[error("{name}={value:?}: {message}")]
+    Variable {
+        /// The variable.
+        name: &'static str,
+        /// Its value.
+        value: String,
+        /// What it takes.
+        message: String,
+    },
+}
+
+impl Config {
+    /// The home's file, if there is one, under this process's variables.
+    pub fn load(home: &Home) -> Result<Self, ConfigError> {
+        let path = home.config_file();
+        let file: Self = if path.exists() { read_toml(&path)? } else { Self::default() };
+        Ok(Self {
+            ptxas: path_variable("PTXFARM_PTXAS").or(file.ptxas),
+            mode: variable("PTXFARM_MODE")?.unwrap_or(file.mode),
+            repair: variable("PTXFARM_REPAIR")?.unwrap_or(file.repair),
+            verify: variable("PTXFARM_VERIFY")?.or(file.verify),
+            report: path_variable("PTXFARM_REPORT").or(file.report),
+            jobs: variable("PTXFARM_JOBS")?.or(file.jobs),
+            memory: variable("PTXFARM_MEMORY")?.or(file.memory),
+            cache_size: variable("PTXFARM_CACHE_SIZE")?.unwrap_or(file.cache_size),
+            idle_seconds: variable("PTXFARM_IDLE_SECONDS")?.unwrap_or(file.idle_seconds),
+        })
+    }
+
+    /// The defaults with only the choice of ptxas applied: enough to get out of the way when
+    /// [`Config::load`] fails.
+    pub fn bypass() -> Self {
+        Self {
+            ptxas: path_variable("PTXFARM_PTXAS"),
+            report: path_variable("PTXFARM_REPORT"),
+            mode: Mode::Off,
+            ..Self::default()
+        }
+    }
+
+    /// The settings that travel with each call.
+    pub fn settings(&self) -> Settings {
+        Settings { mode: self.mode, repair: self.repair, verify: self.verify }
+    }
+}
+
+/// Reads a TOML file, with errors that name the file and the line.
+pub fn read_toml<T: DeserializeOwned>(path: &Path) -> Result<T, ConfigError> {
+    toml::from_str(&fs_err::read_to_string(path)?).map_err(|error| ConfigError::File {
+        path: path.into(),
+        message: error.to_string().trim_end().into(),
+    })
+}
+
+fn path_variable(name: &str) -> Option<PathBuf> {
+    std::env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from)
+}
+
+fn variable<T: FromStr<Err: Display>>(name: &'static str) -> Result<Option<T>, ConfigError> {
+    let Some(value) = path_variable(name) else { return Ok(None) };
+    let value = value.to_string_lossy();
+    value.trim().parse().map(Some).map_err(|error: T::Err| ConfigError::Variable {
+        name,
+        value: value.into(),
+        message: error.to_string(),
+    })
+}

@@ -1,0 +1,90 @@
+//! Where things are under `PTXFARM_HOME`.
+
+use std::io;
+use std::path::{Path, PathBuf};
+
+use etcetera::BaseStrategy;
+use ptxfarm_toolchain::install::Shelf;
+
+use crate::Journal;
+
+/// `statfs` magic numbers of NFS, Lustre, GPFS, BeeGFS, CephFS, SMB2, CIFS and FUSE.
+const NETWORK_FILE_SYSTEMS: [u32; 8] = [
+    0x6969,
+    0x0bd0_0bd0,
+    0x4750_4653,
+    0x1983_0326,
+    0x00c3_6400,
+    0xfe53_4d42,
+    0xff53_4d42,
+    0x6573_5546,
+];
+
+/// The folder of a user's configuration, stores and toolchains. Many hosts may share one.
+#[derive(Clone, Debug)]
+pub struct Home(PathBuf);
+
+impl Home {
+    /// The variable that names the home.
+    pub const VARIABLE: &str = "PTXFARM_HOME";
+
+    /// `PTXFARM_HOME`, or else `ptxfarm` in the user's cache folder.
+    pub fn from_env() -> io::Result<Self> {
+        match std::env::var_os(Self::VARIABLE).filter(|path| !path.is_empty()) {
+            Some(path) => Self::new(path),
+            None => {
+                let folders = etcetera::choose_base_strategy().map_err(io::Error::other)?;
+                Self::new(folders.cache_dir().join("ptxfarm"))
+            }
+        }
+    }
+
+    /// The home at `path`, which need not exist yet.
+    pub fn new(path: impl AsRef<Path>) -> io::Result<Self> {
+        std::path::absolute(path).map(Self)
+    }
+
+    /// The folder itself.
+    pub fn path(&self) -> &Path {
+        &self.0
+    }
+
+    /// The optional configuration file.
+    pub fn config_file(&self) -> PathBuf {
+        self.0.join("config.toml")
+    }
+
+    /// The installed toolchains.
+    pub fn shelf(&self) -> Shelf {
+        Shelf::new(self.0.join("toolchains"))
+    }
+
+    /// Where the evidence of a wrong merge is kept.
+    pub fn mismatches(&self) -> PathBuf {
+        self.0.join("mismatches")
+    }
+
+    /// This host's recent calls.
+    pub fn journal(&self) -> Journal {
+        Journal::new(self.0.join("journal").join(format!("{}.jsonl", host())))
+    }
+
+    /// The log of this host's daemon.
+    pub fn log_file(&self) -> PathBuf {
+        self.0.join("logs").join(format!("{}.log", host()))
+    }
+
+    /// The stores that this host's daemon may use, best first; it takes the first that is not
+    /// locked. On a local disk one store serves any host name, since containers change theirs on
+    /// every run. On a network, where locks may not reach other hosts, each host keeps its own.
+    pub fn stores(&self) -> Vec<PathBuf> {
+        let on_network = rustix::fs::statfs(&self.0)
+            .is_ok_and(|system| NETWORK_FILE_SYSTEMS.contains(&(system.f_type as u32)));
+        let common = (!on_network).then(|| self.0.join("stores/local"));
+        common.into_iter().chain([self.0.join(format!("stores/host-{}", host()))]).collect()
+    }
+}
+
+pub(crate) fn host() -> String {
+    rustix::system::uname().nodename().to_string_lossy().replace('/', "_")
+}

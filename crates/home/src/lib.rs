@@ -1,0 +1,11 @@
+//! A user's ptxfarm folder: its layout, configuration and journal of calls.
+
+mod config;
+mod journal;
+mod layout;
+mod rendezvous;
+
+pub use config::{Config, ConfigError, read_toml};
+pub use journal::{Journal, append_json_line};
+pub use layout::Home;
+pub use rendezvous::Rendezvous;

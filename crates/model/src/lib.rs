@@ -1,0 +1,11 @@
+//! What a call asks for and gets back: the vocabulary of the client, the daemon and the engine.
+
+mod call;
+mod record;
+mod report;
+mod settings;
+
+pub use call::{Call, Outcome, Progress, Source, Stamp};
+pub use record::{Cause, CompiledKernel, Record};
+pub use report::{Report, Route};
+pub use settings::{BadSetting, Mode, RepairLevel, Settings, Share};
