@@ -1,0 +1,48 @@
+//! Why a kernel had to be compiled: what differs from the last times that one of its name was.
+
+use ptxfarm_model::{Cause, CompiledKernel};
+use ptxfarm_split::Unit;
+use ptxfarm_store::Cache;
+
+use crate::Request;
+use crate::keys::KeyBuilder;
+
+/// Enough for a build that compiles each kernel for several targets.
+const SIGHTINGS_PER_NAME: usize = 6;
+const FACET_BYTES: usize = 8;
+/// The cause that a change in each facet is, the furthest-reaching first.
+const FACETS: [Cause; 5] =
+    [Cause::Toolchain, Cause::Options, Cause::Body, Cause::Callee, Cause::Global];
+const SIGHTING_BYTES: usize = FACET_BYTES * FACETS.len();
+
+/// Finds the cause for each of these `(kernel, seconds)`, and remembers them for the next time.
+pub(crate) fn explain(
+    cache: &Cache,
+    request: &Request,
+    compiled: Vec<(&Unit, f64)>,
+) -> Vec<CompiledKernel> {
+    let toolchain = KeyBuilder::new("facet").toolchain(&request.toolchain).finish();
+    let options = KeyBuilder::new("facet").options(&request.call.options).finish();
+    let explain = |(unit, seconds): (&Unit, f64)| {
+        let facets = [toolchain, options, unit.body, unit.callees, unit.globals];
+        let now: Vec<u8> =
+            facets.iter().flat_map(|f| &f.as_bytes()[..FACET_BYTES]).copied().collect();
+        let key = KeyBuilder::new("sightings 1").field(&unit.name).finish();
+        let earlier = cache.get(&key).unwrap_or_default();
+        let earlier = earlier.chunks_exact(SIGHTING_BYTES).map(|then| (then, cause(then, &now)));
+
+        let nearest = earlier.clone().map(|(_, cause)| cause).min().unwrap_or(Cause::New);
+        let other_builds =
+            earlier.filter(|(_, cause)| *cause >= Cause::Options).map(|(then, _)| then);
+        let kept: Vec<_> =
+            [&now[..]].into_iter().chain(other_builds).take(SIGHTINGS_PER_NAME).collect();
+        cache.put(key, kept.concat().into());
+        CompiledKernel { name: unit.name.clone(), cause: nearest, seconds }
+    };
+    compiled.into_iter().map(explain).collect()
+}
+
+fn cause(then: &[u8], now: &[u8]) -> Cause {
+    let mut facets = then.chunks(FACET_BYTES).zip(now.chunks(FACET_BYTES)).zip(FACETS);
+    facets.find(|((then, now), _)| then != now).map_or(Cause::Uncached, |(_, cause)| cause)
+}

@@ -1,0 +1,201 @@
+//! The results that a call still lacks, and how to make jobs for them.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use parking_lot::Mutex;
+use ptxfarm_model::Progress;
+use ptxfarm_split::{Layout, Plan};
+use ptxfarm_store::{Cache, Key};
+use ptxfarm_toolchain::Run;
+use tokio::sync::watch;
+use tokio::task::block_in_place;
+
+use crate::batching::{Batch, batches};
+use crate::claims::Claim;
+use crate::job::{Failure, Job, whole_key};
+use crate::{Engine, Request, keys};
+
+/// A module, as the results that it is made of.
+pub(crate) struct Work {
+    run: Run,
+    split: Option<(Arc<Plan>, Layout)>,
+    keys: Vec<Key>,
+    /// Makes two batches where one would do, for a probe to show that their parts merge.
+    pub(crate) scatter: bool,
+    /// Units to compile afresh, whatever is cached.
+    pub(crate) stale: Vec<usize>,
+}
+
+impl Work {
+    pub(crate) fn whole(run: Run) -> Self {
+        Self { keys: vec![whole_key(&run)], run, split: None, scatter: false, stale: Vec::new() }
+    }
+
+    pub(crate) fn split(run: Run, plan: Arc<Plan>, layout: Layout) -> Self {
+        let key = keys::units(&run.toolchain, &run.options);
+        let keys = plan.units().iter().map(|unit| key(&unit.key)).collect();
+        Self { run, split: Some((plan, layout)), keys, scatter: false, stale: Vec::new() }
+    }
+
+    pub(crate) fn keys(&self) -> &[Key] {
+        &self.keys
+    }
+
+    fn batches(&self, mut units: Vec<usize>, slots: usize) -> Vec<Batch> {
+        let plan = self.split.as_ref().map(|(plan, _)| plan);
+        // A batch shows some attributes only as a join over its kernels. The witnesses, each
+        // compiled alone, let a later merge tell what the others contribute.
+        let mut piles = vec![Vec::new(); if self.scatter { 2 } else { 1 }];
+        if let Some(plan) = plan
+            && units.iter().filter(|&&unit| plan.units()[unit].is_kernel).nth(1).is_some()
+        {
+            let witnesses = plan.witnesses();
+            piles.extend(
+                units.extract_if(.., |unit| witnesses.contains(unit)).map(|unit| vec![unit]),
+            );
+        }
+        for (position, unit) in units.into_iter().enumerate() {
+            piles[if self.scatter { position % 2 } else { 0 }].push(unit);
+        }
+        let overhead = plan.map_or(0, |plan| plan.overhead());
+        let weighed =
+            |pile: Vec<usize>| pile.into_iter().map(|unit| (unit, self.weight(unit))).collect();
+        piles.into_iter().flat_map(|pile| batches(weighed(pile), overhead, slots)).collect()
+    }
+
+    fn weight(&self, unit: usize) -> u64 {
+        match &self.split {
+            Some((plan, _)) => plan.units()[unit].weight,
+            None => self.run.ptx.len() as u64,
+        }
+    }
+}
+
+/// Where a result came from.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Origin {
+    /// A store, or another call's work.
+    Reused,
+    /// This machine's ptxas, for this call.
+    Local,
+}
+
+/// One result.
+#[derive(Clone)]
+pub(crate) struct Obtained {
+    pub(crate) entry: Bytes,
+    pub(crate) origin: Origin,
+}
+
+/// The units of a [`Work`] that this call has to get compiled.
+pub struct Demand<'a> {
+    work: &'a Work,
+    cache: &'a Cache,
+    progress: &'a watch::Sender<Progress>,
+    open: Mutex<HashMap<Key, (usize, Claim<'a>)>>,
+    met: Mutex<Vec<(usize, Obtained)>>,
+}
+
+impl Demand<'_> {
+    /// The keys that have not been delivered.
+    pub fn open_keys(&self) -> Vec<Key> {
+        self.open.lock().keys().copied().collect()
+    }
+
+    /// Groups those of `keys` that are still open for `slots` processes, the longest first.
+    pub fn batches(&self, keys: &[Key], slots: usize) -> Vec<Batch> {
+        let open = self.open.lock();
+        let mut units: Vec<_> = keys.iter().filter_map(|key| Some(open.get(key)?.0)).collect();
+        units.sort_unstable();
+        self.work.batches(units, slots)
+    }
+
+    /// The job that compiles `batch`.
+    pub fn job(&self, batch: &Batch) -> Job {
+        let mut run = self.work.run.clone();
+        let harvest = self.work.split.as_ref().map(|(plan, layout)| {
+            let mut units = batch.units.clone();
+            units.sort_unstable();
+            run.ptx = plan.batch(&units).into();
+            *layout
+        });
+        Job { run, harvest }
+    }
+
+    /// Takes a result, if it is one that was asked for.
+    pub fn deliver(&self, key: Key, entry: Bytes, origin: Origin) {
+        let Some((unit, claim)) = self.open.lock().remove(&key) else { return };
+        // A whole module is stored by its caller, which knows more about it.
+        if self.work.split.is_some() {
+            self.cache.put(key, entry.clone());
+        }
+        claim.fulfil(entry.clone());
+        self.met.lock().push((unit, Obtained { entry, origin }));
+        self.progress.send_modify(|progress| progress.done += self.work.weight(unit));
+    }
+}
+
+impl Engine {
+    /// A result for each of `work`'s keys: from the cache, from a call that is already compiling
+    /// it, or compiled now.
+    pub(crate) async fn obtain(
+        &self,
+        request: &Request,
+        work: &Work,
+    ) -> Result<Vec<Obtained>, Failure> {
+        let reused = |entry| Obtained { entry, origin: Origin::Reused };
+        let use_cache = work.split.is_some() && !request.wants_fresh();
+        let cached = |unit| {
+            let usable = use_cache && !work.stale.contains(&unit);
+            usable.then(|| self.cache.get(&work.keys[unit])).flatten().map(reused)
+        };
+        let mut results: Vec<_> = block_in_place(|| (0..work.keys.len()).map(cached).collect());
+
+        while results.iter().any(Option::is_none) {
+            let (mut open, mut promises) = (HashMap::new(), Vec::new());
+            for (unit, key) in work.keys.iter().enumerate() {
+                if results[unit].is_some() {
+                    continue;
+                }
+                match self.claims.claim(*key) {
+                    Ok(claim) => {
+                        // Another call may have finished it since we last looked.
+                        results[unit] = cached(unit);
+                        open.extend(results[unit].is_none().then_some((*key, (unit, claim))));
+                    }
+                    Err(promise) => promises.push((unit, promise)),
+                }
+            }
+            // Our own work comes before any waiting, so calls never wait for each other in a ring.
+            for (unit, obtained) in self.compile_claimed(request, work, open).await? {
+                results[unit] = Some(obtained);
+            }
+            for (unit, promise) in promises {
+                results[unit] = promise.kept().await.map(reused);
+            }
+        }
+        Ok(results.into_iter().flatten().collect())
+    }
+
+    async fn compile_claimed(
+        &self,
+        request: &Request,
+        work: &Work,
+        open: HashMap<Key, (usize, Claim<'_>)>,
+    ) -> Result<Vec<(usize, Obtained)>, Failure> {
+        let total: u64 = open.values().map(|(unit, _)| work.weight(*unit)).sum();
+        let progress = &request.progress;
+        progress.send_modify(|progress| progress.total += total);
+        let (open, met) = (Mutex::new(open), Mutex::default());
+        let demand = Demand { work, cache: &self.cache, progress, open, met };
+        self.cores.meet(&demand).await?;
+        if !demand.open.lock().is_empty() {
+            return Err(Failure::Unsplittable(
+                "a kernel changes its key when compiled apart".into(),
+            ));
+        }
+        Ok(demand.met.into_inner())
+    }
+}

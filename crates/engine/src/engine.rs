@@ -1,0 +1,214 @@
+//! The engine's front door: whole modules in, answers out.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use ptxfarm_model::{Call, CompiledKernel, Mode, Outcome, Progress, Report, Route, Settings};
+use ptxfarm_split::Layout;
+use ptxfarm_store::{Cache, Key};
+use ptxfarm_toolchain::{Output, Run, Toolchain};
+use tokio::sync::watch;
+use tokio::task::block_in_place;
+
+use crate::claims::Claims;
+use crate::entry::ModuleEntry;
+use crate::job::Failure;
+use crate::keys::{self, KeyBuilder};
+use crate::once::Once;
+use crate::pipeline::Compiled;
+use crate::quarantine::Quarantine;
+use crate::verify::IdleQueue;
+use crate::{Cores, sources};
+
+/// A call, with its toolchain.
+#[derive(Clone)]
+pub struct Request {
+    /// The ptxas whose bytes are wanted.
+    pub toolchain: Arc<Toolchain>,
+    /// Everything else.
+    pub call: Call,
+    /// Where the engine reports how far it has come.
+    pub progress: watch::Sender<Progress>,
+    /// Where the answer will be cached, once that is known.
+    pub(crate) module_key: Option<Key>,
+}
+
+impl Request {
+    /// A request whose progress nobody follows yet.
+    pub fn new(toolchain: Arc<Toolchain>, call: Call) -> Self {
+        Self { toolchain, call, progress: watch::Sender::default(), module_key: None }
+    }
+
+    pub(crate) fn run(&self, ptx: Bytes) -> Run {
+        let Call { options, file_names, .. } = self.call.clone();
+        Run { toolchain: self.toolchain.clone(), options, file_names, ptx }
+    }
+
+    pub(crate) fn wants_fresh(&self) -> bool {
+        self.call.settings.mode == Mode::Recache
+    }
+
+    /// The same toolchain and options, for work of the engine's own.
+    pub(crate) fn aside(&self) -> Self {
+        let call = Call { settings: Settings::default(), ..self.call.clone() };
+        Self { module_key: self.module_key, ..Self::new(self.toolchain.clone(), call) }
+    }
+}
+
+/// An answer, and what `explain` should remember of it.
+#[derive(Clone)]
+pub struct Finished {
+    /// For the caller.
+    pub outcome: Outcome,
+    /// The kernels that were compiled apart for it.
+    pub compiled: Vec<CompiledKernel>,
+}
+
+/// The engine cannot vouch for an answer, so the caller should run ptxas itself.
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct Declined(pub String);
+
+impl From<Failure> for Declined {
+    fn from(failure: Failure) -> Self {
+        Self(failure.to_string())
+    }
+}
+
+/// Compiles modules for any number of callers at once.
+pub struct Engine {
+    pub(crate) cache: Cache,
+    pub(crate) cores: Cores,
+    pub(crate) claims: Claims,
+    pub(crate) quarantine: Quarantine,
+    pub(crate) idle: IdleQueue,
+    pub(crate) qualifying: Once<Result<Option<Layout>, Failure>>,
+    compiling: Once<Result<Finished, Declined>>,
+}
+
+impl Engine {
+    /// An engine that keeps the evidence of any wrong merge under `mismatches`.
+    pub fn start(cache: Cache, cores: Cores, mismatches: PathBuf) -> Arc<Self> {
+        let (idle, samples) = IdleQueue::new();
+        let engine = Arc::new(Self {
+            cache,
+            cores,
+            claims: Claims::default(),
+            quarantine: Quarantine::new(mismatches),
+            idle,
+            qualifying: Once::default(),
+            compiling: Once::default(),
+        });
+        tokio::spawn(Self::verify_when_idle(Arc::downgrade(&engine), samples));
+        engine
+    }
+
+    /// Where results are kept.
+    pub fn cache(&self) -> &Cache {
+        &self.cache
+    }
+
+    /// The cached answer for the module whose text has this digest.
+    pub async fn lookup(
+        &self,
+        request: &Request,
+        text: &blake3::Hash,
+    ) -> Result<Option<Finished>, Declined> {
+        let key = self.module_key(request, text).await?;
+        Ok(self.cached(request, &key).map(|finished| self.addressed(request, finished)))
+    }
+
+    /// What ptxas would make of `ptx`. Dropping the future cancels the work, unless another call
+    /// waits for the same.
+    pub async fn compile(
+        self: &Arc<Self>,
+        request: &Request,
+        ptx: Bytes,
+    ) -> Result<Finished, Declined> {
+        let key = self.module_key(request, &block_in_place(|| blake3::hash(&ptx))).await?;
+        let settings = format!("{:?}", request.call.settings);
+        let flight = KeyBuilder::new("flight").field(key.as_bytes()).field(settings).finish();
+        let work = self.clone().cached_or_compiled(
+            Request { module_key: Some(key), ..request.clone() },
+            key,
+            ptx,
+        );
+        let (finished, started) = self.compiling.run(flight, work).await;
+        let mut finished = finished?;
+        if !started {
+            finished.count_as_reused();
+        }
+        Ok(self.addressed(request, finished))
+    }
+
+    async fn cached_or_compiled(
+        self: Arc<Self>,
+        request: Request,
+        key: Key,
+        ptx: Bytes,
+    ) -> Result<Finished, Declined> {
+        if let Some(finished) = self.cached(&request, &key) {
+            return Ok(finished);
+        }
+        let _busy = self.idle.interrupt();
+        let ptx = sources::pin(ptx, self.stated_sources(&request).await?);
+        let Compiled { module, report, kernels } = self.compile_text(&request, ptx).await?;
+        let output = if module.output.succeeded() { self.keep(key, module) } else { module.output };
+        Ok(Finished { outcome: Outcome { output, report, notices: Vec::new() }, compiled: kernels })
+    }
+
+    /// Caches `module`, and returns its output as a view of the cached bytes.
+    fn keep(&self, key: Key, module: ModuleEntry) -> Output {
+        let entry = module.encode();
+        block_in_place(|| self.cache.put(key, entry.clone()));
+        ModuleEntry::decode(&entry).expect("it was just encoded").output
+    }
+
+    async fn module_key(&self, request: &Request, text: &blake3::Hash) -> Result<Key, Declined> {
+        let (call, sources) = (&request.call, self.stated_sources(request).await?);
+        Ok(keys::module(&request.toolchain, &call.options, call.file_names.as_ref(), sources, text))
+    }
+
+    fn cached(&self, request: &Request, key: &Key) -> Option<Finished> {
+        if request.wants_fresh() {
+            return None;
+        }
+        let ModuleEntry { output, facts } =
+            ModuleEntry::decode(&block_in_place(|| self.cache.get(key))?)?;
+        if facts.merged && self.why_not_merge(request).is_some() {
+            return None;
+        }
+        let report = Report {
+            route: Route::Hit,
+            kernels: facts.kernels,
+            saved_seconds: facts.seconds,
+            ..Report::default()
+        };
+        Some(Finished {
+            outcome: Outcome { output, report, notices: Vec::new() },
+            compiled: Vec::new(),
+        })
+    }
+
+    /// Fills in what belongs to the caller and not to the work, which callers may share.
+    fn addressed(&self, request: &Request, mut finished: Finished) -> Finished {
+        let Outcome { report, notices, .. } = &mut finished.outcome;
+        report.input.clone_from(&request.call.label);
+        report.target = request.call.options.target().map(String::from);
+        notices.extend(self.quarantine.take_news(&request.toolchain));
+        finished
+    }
+}
+
+impl Finished {
+    fn count_as_reused(&mut self) {
+        self.compiled.clear();
+        let Outcome { report, output, .. } = &mut self.outcome;
+        report.saved_seconds += std::mem::take(&mut report.ptxas_seconds);
+        (report.compiled, report.remote) = (0, 0);
+        if output.succeeded() {
+            (report.route, report.reason) = (Route::Hit, None);
+        }
+    }
+}

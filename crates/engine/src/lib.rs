@@ -1,0 +1,22 @@
+//! The pipeline: look the module up, else split it, compile what is missing, merge, and say why.
+//!
+//! An [`Engine`] needs tokio's multi-threaded runtime.
+
+mod batching;
+mod causes;
+mod claims;
+mod cores;
+mod demand;
+mod engine;
+mod entry;
+mod job;
+mod keys;
+mod once;
+mod pipeline;
+mod qualify;
+mod quarantine;
+mod sources;
+mod verify;
+
+pub use cores::Cores;
+pub use engine::{Declined, Engine, Finished, Request};
