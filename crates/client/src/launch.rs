@@ -1,0 +1,48 @@
+//! Reaching the daemon's socket, and starting a daemon if none listens there.
+
+use std::io;
+use std::os::fd::OwnedFd;
+use std::os::unix::fs::PermissionsExt;
+use std::os::unix::net::{UnixListener, UnixStream};
+use std::os::unix::process::CommandExt;
+use std::path::Path;
+use std::process::{Command, Stdio};
+
+use ptxfarm_home::{Home, Rendezvous};
+
+/// A connection to `home`'s daemon, for which `program` is started if need be.
+pub(crate) fn connect_or_start(home: &Home, program: &Path) -> io::Result<UnixStream> {
+    let place = Rendezvous::of(home)?;
+    let socket = place.socket();
+    UnixStream::connect(&socket).or_else(|_| {
+        let _starting = place.lock_socket()?;
+        UnixStream::connect(&socket).or_else(|_| {
+            // We make the socket and the daemon inherits it. So nobody polls for it to appear, and
+            // if the daemon dies at once, every caller hears of it at once.
+            let _ = std::fs::remove_file(&socket);
+            let listener = UnixListener::bind(&socket)?;
+            fs_err::set_permissions(&socket, PermissionsExt::from_mode(0o600))?;
+            let stream = UnixStream::connect(&socket)?;
+            start(home, program, listener)?;
+            Ok(stream)
+        })
+    })
+}
+
+#[expect(unsafe_code)]
+fn start(home: &Home, program: &Path, listener: UnixListener) -> io::Result<()> {
+    let mut command = Command::new(program);
+    command.arg0("ptxfarm").arg("daemon").env(Home::VARIABLE, home.path());
+    command.stdin(OwnedFd::from(listener)).stdout(Stdio::null()).stderr(Stdio::null());
+    let detach = || {
+        // A build tool waits until every copy of its pipes is closed.
+        close_fds::set_fds_cloexec(3, &[]);
+        // SAFETY: this forks, starts a session and changes directory, all without allocating.
+        if unsafe { libc::daemon(0, 1) } == 0 { Ok(()) } else { Err(io::Error::last_os_error()) }
+    };
+    // SAFETY: the hook runs in a process with one thread, and takes no lock.
+    unsafe { command.pre_exec(detach) };
+    // The child is gone already. In a program that ignores SIGCHLD there is nothing to wait for.
+    let _ = command.spawn()?.wait();
+    Ok(())
+}

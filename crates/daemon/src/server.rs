@@ -1,0 +1,117 @@
+//! A daemon's life, from taking the store to removing its socket.
+
+use std::io;
+use std::os::unix::fs::MetadataExt;
+use std::os::unix::net::UnixListener;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use ptxfarm_engine::{Cores, Engine};
+use ptxfarm_home::{Config, Home, Rendezvous};
+use ptxfarm_proto::daemon::daemon_server::DaemonServer;
+use ptxfarm_proto::{FRAME_BYTES, WINDOW_BYTES};
+use ptxfarm_store::{Cache, Store};
+use tokio::signal::unix::{SignalKind, signal};
+use tokio::task::block_in_place;
+use tokio_stream::wrappers::UnixListenerStream;
+
+use crate::lifetime::Lifetime;
+use crate::service::Service;
+
+/// How often the daemon looks whether its socket and its store are still there.
+const WATCH_INTERVAL: Duration = Duration::from_secs(2);
+/// How long callers have to take their last replies.
+const FAREWELL: Duration = Duration::from_secs(1);
+
+/// Serves `home`'s calls on `listener` until it is time to leave. The caller should then exit:
+/// the next daemon waits for this process to end.
+pub async fn serve(home: Home, config: Config, listener: UnixListener) -> io::Result<()> {
+    let place = Rendezvous::of(&home)?;
+    let socket = Landmark::at(place.socket());
+    std::mem::forget(place.lock_life()?);
+    // A daemon that was killed leaves its scratch folder behind.
+    let _ = fs_err::remove_dir_all(place.scratch());
+    fs_err::create_dir(place.scratch())?;
+
+    let (cache, store_folder) = open_cache(&home, config.cache_size.as_u64());
+    let store = store_folder.clone().ok().map(Landmark::at);
+    let memory = config.memory.map(|memory| memory.as_u64());
+    let cores = Cores::new(config.jobs.map(usize::from), memory, place.scratch());
+    let engine = Engine::start(cache, cores, home.mismatches());
+    let lifetime = Lifetime::default();
+    let service = Service::new(engine.clone(), home.journal(), store_folder, lifetime.clone());
+
+    listener.set_nonblocking(true)?;
+    let incoming = UnixListenerStream::new(tokio::net::UnixListener::from_std(listener)?);
+    let server = tonic::transport::Server::builder()
+        .max_frame_size(FRAME_BYTES)
+        .initial_stream_window_size(WINDOW_BYTES)
+        .initial_connection_window_size(WINDOW_BYTES)
+        .add_service(DaemonServer::new(service).max_decoding_message_size(usize::MAX))
+        .serve_with_incoming_shutdown(incoming, lifetime.stop.clone().cancelled_owned());
+    let server = tokio::spawn(server);
+    tracing::info!(pid = std::process::id(), "started");
+
+    let mut terminate = signal(SignalKind::terminate())?;
+    let why = tokio::select! {
+        () = lifetime.stop.cancelled() => "asked to stop",
+        _ = terminate.recv() => "terminated",
+        () = lifetime.idle_for(Duration::from_secs(config.idle_seconds.into())) => "idle",
+        () = vanished(&socket, store.as_ref()) => "the socket or the store was removed",
+    };
+    tracing::info!(why, "leaving");
+    let starting = place.lock_socket();
+    if socket.stands() {
+        let _ = fs_err::remove_file(&socket.path);
+    }
+    drop(starting);
+    lifetime.stop.cancel();
+    let _ = tokio::time::timeout(FAREWELL, server).await;
+    if let Some(Err(error)) = block_in_place(|| engine.cache().settled().map(Store::flush)) {
+        tracing::warn!(%error, "the last results were not stored");
+    }
+    fs_err::remove_dir_all(place.scratch())
+}
+
+/// The first store that opens, and its folder; or no store, and why.
+fn open_cache(home: &Home, limit: u64) -> (Cache, Result<PathBuf, String>) {
+    let mut why = String::new();
+    for folder in home.stores() {
+        match Store::open(&folder, limit) {
+            Ok(store) => return (Cache::new(store), Ok(folder)),
+            Err(error @ ptxfarm_store::Error::Locked(_)) => why = error.to_string(),
+            Err(error) => {
+                why = error.to_string();
+                break;
+            }
+        }
+    }
+    tracing::warn!(why, "running without a store");
+    (Cache::default(), Err(why))
+}
+
+/// A file as it was when the daemon started.
+struct Landmark {
+    path: PathBuf,
+    identity: Option<(u64, Option<std::time::SystemTime>)>,
+}
+
+impl Landmark {
+    fn at(path: PathBuf) -> Self {
+        Self { identity: Self::identify(&path), path }
+    }
+
+    fn identify(path: &Path) -> Option<(u64, Option<std::time::SystemTime>)> {
+        path.metadata().ok().map(|file| (file.ino(), file.created().ok()))
+    }
+
+    fn stands(&self) -> bool {
+        Self::identify(&self.path) == self.identity
+    }
+}
+
+async fn vanished(socket: &Landmark, store: Option<&Landmark>) {
+    while socket.stands() && store.is_none_or(Landmark::stands) {
+        tokio::time::sleep(WATCH_INTERVAL).await;
+    }
+}

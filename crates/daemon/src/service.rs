@@ -1,0 +1,178 @@
+//! The daemon's gRPC routes.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use futures::stream::{self, BoxStream, StreamExt};
+use ptxfarm_engine::{Engine, Finished};
+use ptxfarm_home::Journal;
+use ptxfarm_model::{Progress, Record};
+use ptxfarm_proto::daemon::reply::Event;
+use ptxfarm_proto::daemon::{self as wire, Empty, Reply, daemon_server};
+use ptxfarm_proto::{RELEASE, Reassembly, digest, pieces};
+use ptxfarm_store::{FORMAT_VERSION, Key, Store};
+use tokio::task::block_in_place;
+use tokio_stream::wrappers::WatchStream;
+use tonic::{Request, Response, Status, Streaming};
+
+use crate::lifetime::{Lifetime, Visit};
+use crate::toolchains::Toolchains;
+
+type Replies = BoxStream<'static, Result<Reply, Status>>;
+type Answer<T> = Result<Response<T>, Status>;
+
+pub(crate) struct Service {
+    engine: Arc<Engine>,
+    journal: Journal,
+    /// Where the store is, or why there is none.
+    store_folder: Result<PathBuf, String>,
+    lifetime: Lifetime,
+    toolchains: Toolchains,
+}
+
+impl Service {
+    pub(crate) fn new(
+        engine: Arc<Engine>,
+        journal: Journal,
+        store_folder: Result<PathBuf, String>,
+        lifetime: Lifetime,
+    ) -> Self {
+        Self { engine, journal, store_folder, lifetime, toolchains: Toolchains::default() }
+    }
+
+    async fn admit(&self, call: Option<wire::Call>) -> Result<ptxfarm_engine::Request, Status> {
+        let call = call.ok_or_else(|| Status::invalid_argument("the call is missing"))?;
+        // An earlier release asks for nothing that we lack; a later one may.
+        if release_numbers(&call.release) > release_numbers(RELEASE) {
+            self.lifetime.mark_outdated();
+            return Err(Status::failed_precondition(format!("the daemon is of release {RELEASE}")));
+        }
+        let (path, fingerprint) = call.toolchain()?;
+        let toolchain = self.toolchains.at(path, fingerprint).await?;
+        Ok(ptxfarm_engine::Request::new(toolchain, call.try_into()?))
+    }
+
+    fn with_store<T>(
+        &self,
+        action: impl FnOnce(&Store) -> Result<T, ptxfarm_store::Error>,
+    ) -> Answer<T> {
+        let _visit = self.lifetime.visit();
+        let no_store = || Status::aborted(self.store_folder.clone().err().unwrap_or_default());
+        block_in_place(|| {
+            action(self.engine.cache().settled().ok_or_else(no_store)?).map_err(aborted)
+        })
+        .map(Response::new)
+    }
+}
+
+#[tonic::async_trait]
+impl daemon_server::Daemon for Service {
+    type LookupStream = Replies;
+    type CompileStream = Replies;
+
+    async fn lookup(&self, request: Request<wire::LookupRequest>) -> Answer<Replies> {
+        let (visit, lookup) = (self.lifetime.visit(), request.into_inner());
+        let request = self.admit(lookup.call).await?;
+        let hit = self.engine.lookup(&request, &digest(&lookup.digest)?).await.map_err(aborted)?;
+        let replies = hit.map(|finished| answer(&self.journal, finished, visit));
+        Ok(Response::new(replies.unwrap_or_else(|| stream::empty().boxed())))
+    }
+
+    async fn compile(&self, request: Request<Streaming<wire::Upload>>) -> Answer<Replies> {
+        let (visit, mut uploads) = (self.lifetime.visit(), request.into_inner());
+        let first = uploads.message().await?.unwrap_or_default();
+        let request = self.admit(first.call).await?;
+        let mut ptx = Reassembly::new(first.size)?;
+        ptx.push(&first.piece)?;
+        while let Some(upload) = uploads.message().await? {
+            ptx.push(&upload.piece)?;
+        }
+        let ptx = ptx.finish()?;
+
+        let progress = WatchStream::from_changes(request.progress.subscribe())
+            .map(|Progress { done, total }| reply(Event::Progress(wire::Progress { done, total })));
+        let (engine, journal) = (self.engine.clone(), self.journal.clone());
+        let stop = self.lifetime.stop.clone();
+        // The work is part of the stream, which tonic drops when the caller goes away.
+        let work = async move {
+            match stop.run_until_cancelled(engine.compile(&request, ptx)).await {
+                Some(Ok(finished)) => answer(&journal, finished, visit),
+                Some(Err(declined)) => stream::iter([Err(aborted(declined))]).boxed(),
+                None => stream::iter([Err(aborted("the daemon was stopped"))]).boxed(),
+            }
+        };
+        let (progress, end_progress) = stream::abortable(progress);
+        let verdict = stream::once(work).inspect(move |_| end_progress.abort()).flatten();
+        Ok(Response::new(stream::select(progress, verdict).boxed()))
+    }
+
+    async fn get_artifact(&self, request: Request<wire::ArtifactKey>) -> Answer<wire::Artifact> {
+        let (_visit, key) = (self.lifetime.visit(), request.into_inner().key);
+        let content = block_in_place(|| self.engine.cache().get(&artifact_key(&key)));
+        let content = content.ok_or_else(|| Status::not_found("no such artifact"))?;
+        Ok(Response::new(wire::Artifact { key, content }))
+    }
+
+    async fn put_artifact(&self, request: Request<wire::Artifact>) -> Answer<Empty> {
+        let (_visit, artifact) = (self.lifetime.visit(), request.into_inner());
+        block_in_place(|| self.engine.cache().put(artifact_key(&artifact.key), artifact.content));
+        Ok(Response::new(Empty {}))
+    }
+
+    async fn cache_stats(&self, _: Request<Empty>) -> Answer<wire::CacheStatsReply> {
+        self.with_store(|store| {
+            let stats = store.stats();
+            Ok(wire::CacheStatsReply {
+                folder: self.store_folder.clone().unwrap_or_default().display().to_string(),
+                format_version: FORMAT_VERSION,
+                entries: stats.entries,
+                stored_bytes: stats.stored_bytes,
+                disk_bytes: stats.disk_bytes,
+                limit_bytes: stats.limit_bytes,
+                pid: std::process::id(),
+            })
+        })
+    }
+
+    async fn verify_cache(&self, _: Request<Empty>) -> Answer<wire::VerifyCacheReply> {
+        self.with_store(|store| {
+            let found = store.verify()?;
+            Ok(wire::VerifyCacheReply { checked: found.checked, dropped: found.dropped })
+        })
+    }
+
+    async fn clear_cache(&self, _: Request<Empty>) -> Answer<Empty> {
+        self.with_store(|store| store.clear().map(|()| Empty {}))
+    }
+
+    async fn stop(&self, _: Request<Empty>) -> Answer<Empty> {
+        self.lifetime.stop.cancel();
+        Ok(Response::new(Empty {}))
+    }
+}
+
+/// Records the call, and streams its answer. The daemon stays until the stream is done with.
+fn answer(journal: &Journal, Finished { outcome, compiled }: Finished, visit: Visit) -> Replies {
+    // `explain` is not worth failing a build for.
+    let _ = journal.append(&Record::new(outcome.report.clone(), compiled));
+    let (verdict, cubin) = wire::Verdict::split(outcome);
+    let events = [Event::Verdict(verdict)].into_iter().chain(pieces(cubin).map(Event::Piece));
+    stream::iter(events.map(reply)).inspect(move |_| _ = &visit).boxed()
+}
+
+fn reply(event: Event) -> Result<Reply, Status> {
+    Ok(Reply { event: Some(event) })
+}
+
+fn aborted(why: impl ToString) -> Status {
+    Status::aborted(why.to_string())
+}
+
+fn artifact_key(key: &Bytes) -> Key {
+    blake3::derive_key("ptxfarm artifact 1", key).into()
+}
+
+fn release_numbers(release: &str) -> Vec<u32> {
+    release.split(['.', '-']).map_while(|number| number.parse().ok()).collect()
+}

@@ -1,0 +1,175 @@
+//! Between the wire's types and ptxfarm's own.
+
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+
+use bytes::Bytes;
+use ptxfarm_model::{
+    Call, Mode, Outcome, RepairLevel, Report, Route, Settings, Share, Source, Stamp,
+};
+use ptxfarm_toolchain::{FileNames, Fingerprint, Options, Output};
+use tonic::Status;
+
+use crate::daemon as wire;
+
+/// Reads a blake3 digest.
+pub fn digest(bytes: &[u8]) -> Result<blake3::Hash, Status> {
+    blake3::Hash::from_slice(bytes).map_err(|_| Status::invalid_argument("a digest has 32 bytes"))
+}
+
+fn path(bytes: &[u8]) -> &Path {
+    Path::new(OsStr::from_bytes(bytes))
+}
+
+fn invalid(error: impl ToString) -> Status {
+    Status::invalid_argument(error.to_string())
+}
+
+impl wire::Call {
+    /// `call`, for the ptxas at `ptxas`.
+    pub fn new(call: &Call, ptxas: &Path, fingerprint: Fingerprint) -> Self {
+        let mode = match call.settings.mode {
+            Mode::Split => wire::Mode::Split,
+            Mode::Whole | Mode::Off => wire::Mode::Whole,
+            Mode::Recache => wire::Mode::Recache,
+        };
+        let repair = match call.settings.repair {
+            RepairLevel::Off => wire::RepairLevel::Off,
+            RepairLevel::Safe => wire::RepairLevel::Safe,
+            RepairLevel::Lossy => wire::RepairLevel::Lossy,
+        };
+        let source = |source: &Source| wire::Source {
+            path: source.path.clone().into(),
+            stamp: source.stamp.map(|Stamp { mtime, size }| wire::Stamp { mtime, size }),
+        };
+        Self {
+            release: crate::RELEASE.into(),
+            ptxas: Bytes::copy_from_slice(ptxas.as_os_str().as_bytes()),
+            ptxas_fingerprint: Bytes::copy_from_slice(fingerprint.0.as_bytes()),
+            label: call.label.clone(),
+            options: call.options.words().into(),
+            file_names: call.file_names.as_ref().map(Into::into),
+            sources: call.sources.iter().map(source).collect(),
+            mode: mode.into(),
+            repair: repair.into(),
+            verify: call.settings.verify.map(Share::get),
+        }
+    }
+
+    /// The real ptxas, as the caller sees it.
+    pub fn toolchain(&self) -> Result<(&Path, Fingerprint), Status> {
+        Ok((path(&self.ptxas), Fingerprint(digest(&self.ptxas_fingerprint)?)))
+    }
+}
+
+impl TryFrom<wire::Call> for Call {
+    type Error = Status;
+
+    fn try_from(call: wire::Call) -> Result<Self, Status> {
+        let mode = match call.mode() {
+            wire::Mode::Split => Mode::Split,
+            wire::Mode::Whole => Mode::Whole,
+            wire::Mode::Recache => Mode::Recache,
+        };
+        let repair = match call.repair() {
+            wire::RepairLevel::Off => RepairLevel::Off,
+            wire::RepairLevel::Safe => RepairLevel::Safe,
+            wire::RepairLevel::Lossy => RepairLevel::Lossy,
+        };
+        let verify = call.verify.map(Share::try_from).transpose().map_err(invalid)?;
+        let source = |source: wire::Source| Source {
+            path: source.path.into(),
+            stamp: source.stamp.map(|wire::Stamp { mtime, size }| Stamp { mtime, size }),
+        };
+        Ok(Self {
+            label: call.label,
+            options: Options::parse(call.options).map_err(invalid)?,
+            file_names: call.file_names.map(Into::into),
+            sources: call.sources.into_iter().map(source).collect(),
+            settings: Settings { mode, repair, verify },
+        })
+    }
+}
+
+impl From<&FileNames> for wire::FileNames {
+    fn from(names: &FileNames) -> Self {
+        let input = Bytes::copy_from_slice(names.input());
+        Self { input, output: names.output().map(Bytes::copy_from_slice) }
+    }
+}
+
+impl From<wire::FileNames> for FileNames {
+    fn from(names: wire::FileNames) -> Self {
+        Self::of(path(&names.input), names.output.as_deref().map(path))
+    }
+}
+
+impl wire::Verdict {
+    /// `outcome` as a verdict, and the cubin that follows it.
+    pub fn split(Outcome { output, report, notices }: Outcome) -> (Self, Bytes) {
+        let verdict = Self {
+            status: output.status.into(),
+            log: output.log,
+            cubin_size: output.cubin.as_ref().map(|cubin| cubin.len() as u64),
+            report: Some(report.into()),
+            notices,
+        };
+        (verdict, output.cubin.unwrap_or_default())
+    }
+
+    /// The reverse of [`Self::split`].
+    pub fn join(self, cubin: Bytes) -> Outcome {
+        let cubin = self.cubin_size.map(|_| cubin);
+        Outcome {
+            output: Output { status: self.status as u8, log: self.log, cubin },
+            report: self.report.unwrap_or_default().into(),
+            notices: self.notices,
+        }
+    }
+}
+
+impl From<Report> for wire::Report {
+    fn from(report: Report) -> Self {
+        let route = match report.route {
+            Route::Hit => wire::Route::Hit,
+            Route::Split => wire::Route::Split,
+            Route::Whole => wire::Route::Whole,
+            Route::Passthrough => wire::Route::Passthrough,
+        };
+        Self {
+            input: report.input,
+            target: report.target,
+            route: route.into(),
+            reason: report.reason,
+            kernels: report.kernels,
+            compiled: report.compiled,
+            remote: report.remote,
+            repairs: report.repairs,
+            ptxas_seconds: report.ptxas_seconds,
+            saved_seconds: report.saved_seconds,
+        }
+    }
+}
+
+impl From<wire::Report> for Report {
+    fn from(report: wire::Report) -> Self {
+        Self {
+            route: match report.route() {
+                wire::Route::Hit => Route::Hit,
+                wire::Route::Split => Route::Split,
+                wire::Route::Whole => Route::Whole,
+                wire::Route::Passthrough => Route::Passthrough,
+            },
+            input: report.input,
+            target: report.target,
+            reason: report.reason,
+            kernels: report.kernels,
+            compiled: report.compiled,
+            remote: report.remote,
+            repairs: report.repairs,
+            ptxas_seconds: report.ptxas_seconds,
+            saved_seconds: report.saved_seconds,
+        }
+    }
+}
