@@ -1,5 +1,11 @@
 //! Real toolchains and shared fixtures for tests and benchmarks. Everything here panics on failure.
 
+mod machine;
+mod process;
+mod samples;
 mod tools;
 
+pub use machine::{Answer, Machine};
+pub use process::{Running, checked, eventually, is_alive, signal};
+pub use samples::{edit_one_kernel, feature_ptx, small_kernels};
 pub use tools::{corpus, cuobjdump, downloads, nvcc, ptxas, workspace};

@@ -1,0 +1,105 @@
+//! Getting one module compiled, as the drop-in and `compile` both do.
+
+use std::io::{self, Write};
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use bytes::Bytes;
+use ptxfarm_client::{Error, stat_sources};
+use ptxfarm_home::append_json_line;
+use ptxfarm_model::{Call, Mode, Outcome, Progress, Record, Report};
+use ptxfarm_toolchain::find::{self, NotFound};
+use ptxfarm_toolchain::{CommandLine, TUNING_VARIABLES};
+
+use crate::context::Context;
+
+/// The daemon's way to an answer, and the real ptxas for when there is none.
+pub struct Assembler<'a> {
+    context: &'a Context,
+    ptxas: PathBuf,
+    other_candidates: Box<dyn Iterator<Item = PathBuf>>,
+}
+
+impl<'a> Assembler<'a> {
+    pub fn new(context: &'a Context) -> Result<Self, NotFound> {
+        let chosen = context.config.ptxas.as_deref().map(Path::as_os_str);
+        let mut candidates = find::candidates(chosen, &context.home.shelf())?;
+        let ptxas = candidates.next().ok_or(NotFound::Anywhere)?;
+        Ok(Self { context, ptxas, other_candidates: Box::new(candidates) })
+    }
+
+    /// Why nothing that this process is asked for may go through the daemon.
+    pub fn why_bypassed(&self) -> Option<String> {
+        let is_set = |name: &&str| std::env::var_os(name).is_some();
+        if self.context.config.mode == Mode::Off {
+            Some("the mode is `off`".into())
+        } else {
+            let variable = TUNING_VARIABLES.into_iter().chain([find::VISITED]).find(is_set)?;
+            Some(format!("{variable} is set"))
+        }
+    }
+
+    /// The daemon's answer to `line`, or why there is none.
+    pub async fn ask_daemon(
+        &mut self,
+        line: &CommandLine,
+        label: &Path,
+        ptx: &Bytes,
+        progress: impl Fn(Progress),
+    ) -> Result<Outcome, String> {
+        let call = Call {
+            label: label.display().to_string(),
+            options: line.options.clone(),
+            file_names: line.file_names(),
+            sources: stat_sources(ptx),
+            settings: self.context.config.settings(),
+        };
+        loop {
+            match self.context.daemon().compile(&self.ptxas, &call, ptx, &progress).await {
+                Err(Error::LeadsBack(why)) => {
+                    self.ptxas = self.other_candidates.next().ok_or(why)?
+                }
+                result => return result.map_err(|error| error.to_string()),
+            }
+        }
+    }
+
+    /// The real ptxas, to be run by this process.
+    pub fn real_ptxas(&self) -> Command {
+        let mut command = Command::new(&self.ptxas);
+        command.arg0("ptxas").env(find::VISITED, find::visited_with(&self.ptxas));
+        command
+    }
+
+    /// Writes the cubin, then prints the messages and the report. If the cubin cannot be written,
+    /// nothing else is done.
+    pub fn deliver(&self, outcome: &Outcome, line: &CommandLine, input: &Path) -> io::Result<()> {
+        if let Some(cubin) = &outcome.output.cubin {
+            fs_err::write(line.output_path(), cubin)?;
+        }
+        let mut messages = outcome.output.log_naming(input.as_os_str().as_encoded_bytes());
+        messages.extend(outcome.notices.iter().flat_map(|notice| notice.bytes().chain(*b"\n")));
+        // As with ptxas, a closed stderr does not fail the compile.
+        let _ = io::stderr().write_all(&messages);
+        self.report(&outcome.report);
+        Ok(())
+    }
+
+    /// Records a call that is about to be handed to the real ptxas.
+    pub fn report_passthrough(&self, report: &Report) {
+        if !report.input.is_empty() && self.context.config.mode != Mode::Off {
+            // `explain` is not worth failing a build for.
+            let _ = self.context.home.journal().append(&Record::new(report.clone(), Vec::new()));
+        }
+        self.report(report);
+    }
+
+    fn report(&self, report: &Report) {
+        if let Some(path) = &self.context.config.report
+            && let Err(error) = append_json_line(path, report)
+        {
+            eprintln!("ptxfarm: warning: no report was written: {error}");
+        }
+    }
+}

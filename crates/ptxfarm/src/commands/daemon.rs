@@ -1,0 +1,42 @@
+//! Being and stopping the local daemon.
+
+use std::io;
+use std::os::fd::AsFd;
+use std::os::unix::net::UnixListener;
+
+use anyhow::{Context as _, Result};
+use ptxfarm_home::Home;
+
+use crate::context::{Context, block_on, daemon_of, serve};
+
+/// A log that has grown past this is started afresh by the next daemon.
+const MAX_LOG_BYTES: u64 = 1 << 20;
+
+pub fn run() -> Result<()> {
+    let listener = UnixListener::from(io::stdin().as_fd().try_clone_to_owned()?);
+    listener.local_addr().context("the daemon starts by itself when a call needs it")?;
+    // Else the socket would stay open, and take connections, after the daemon has stopped listening.
+    rustix::stdio::dup2_stdin(std::fs::File::open("/dev/null")?)?;
+
+    let Context { home, config } = Context::load()?;
+    // A home that cannot be written is no reason not to share the cores.
+    let _ = send_stderr_to_log(&home);
+    tracing_subscriber::fmt().with_writer(io::stderr).log_internal_errors(false).init();
+    Ok(serve(ptxfarm_daemon::serve(home, config, listener))??)
+}
+
+fn send_stderr_to_log(home: &Home) -> io::Result<()> {
+    let path = home.log_file();
+    fs_err::create_dir_all(path.with_file_name(""))?;
+    let log = fs_err::OpenOptions::new().append(true).create(true).open(path)?;
+    if log.metadata()?.len() > MAX_LOG_BYTES {
+        log.set_len(0)?;
+    }
+    Ok(rustix::stdio::dup2_stderr(log.file())?)
+}
+
+pub fn stop() -> Result<()> {
+    let stopped = block_on(daemon_of(Home::from_env()?).stop())??;
+    eprintln!("{}", if stopped { "Stopped the daemon." } else { "No daemon is running." });
+    Ok(())
+}

@@ -1,0 +1,52 @@
+//! One file for each command.
+
+mod cache;
+mod compile;
+mod daemon;
+mod explain;
+pub mod ptxas;
+mod toolchain;
+
+use std::ffi::OsString;
+use std::process::ExitCode;
+
+use anyhow::Result;
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// Stand in for ptxas; a link named `ptxas` does the same
+    Ptxas {
+        /// ptxas's own arguments
+        #[arg(allow_hyphen_values = true)]
+        args: Vec<OsString>,
+    },
+    /// Compile PTX files for one or more GPUs
+    Compile(compile::Args),
+    /// Say what recent calls compiled, and why
+    Explain(explain::Args),
+    /// Inspect, check or empty the store
+    Cache(cache::Args),
+    /// Install and list versions of ptxas
+    #[command(subcommand)]
+    Toolchain(toolchain::Command),
+    /// Stop this home's local daemon
+    Stop,
+    /// Be the local daemon, on the socket given as standard input
+    #[command(hide = true)]
+    Daemon,
+}
+
+impl Command {
+    pub fn run(self) -> Result<ExitCode> {
+        match self {
+            Self::Ptxas { args } => return ptxas::run(&args),
+            Self::Compile(args) => return compile::run(&args),
+            Self::Explain(args) => explain::run(&args)?,
+            Self::Cache(args) => cache::run(&args)?,
+            Self::Toolchain(command) => toolchain::run(command)?,
+            Self::Stop => daemon::stop()?,
+            Self::Daemon => daemon::run()?,
+        }
+        Ok(ExitCode::SUCCESS)
+    }
+}

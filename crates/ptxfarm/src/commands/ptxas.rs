@@ -1,0 +1,103 @@
+//! The drop-in. Whatever goes wrong on our side ends in running the real ptxas.
+
+use std::ffi::OsString;
+use std::fs::File;
+use std::io::{self, Read, Seek, Write};
+use std::os::unix::process::CommandExt;
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use anyhow::{Context as _, Result};
+use bytes::Bytes;
+use ptxfarm_client::read_module;
+use ptxfarm_home::{Config, Home};
+use ptxfarm_model::Report;
+use ptxfarm_toolchain::find::{LEADS_BACK_STATUS, UNDER_DAEMON};
+use ptxfarm_toolchain::{CommandLine, Input};
+use rustix::fs::{MemfdFlags, memfd_create};
+
+use crate::assemble::Assembler;
+use crate::context::{Context, block_on};
+
+pub fn run(args: &[OsString]) -> Result<ExitCode> {
+    if std::env::var_os(UNDER_DAEMON).is_some() {
+        return Ok(LEADS_BACK_STATUS.into());
+    }
+    let context = Context::load().or_else(|error| {
+        eprintln!("ptxfarm: warning: running ptxas uncached until this is corrected: {error:#}");
+        let home = Home::from_env().or_else(|_| Home::new("/nonexistent"));
+        home.map(|home| Context { home, config: Config::bypass() })
+    })?;
+    let mut call =
+        DropIn { assembler: Assembler::new(&context)?, report: Report::default(), stdin: None };
+    match call.through_daemon(args) {
+        Ok(status) => Ok(status.into()),
+        Err(reason) => call.pass_through(args, reason),
+    }
+}
+
+struct DropIn<'a> {
+    assembler: Assembler<'a>,
+    /// What is known of the call, should it be passed through.
+    report: Report,
+    /// What we have taken from standard input, and would owe to ptxas.
+    stdin: Option<Bytes>,
+}
+
+impl DropIn<'_> {
+    /// ptxas's exit status, or why ptxas has to be run after all.
+    fn through_daemon(&mut self, args: &[OsString]) -> Result<u8, String> {
+        let line = CommandLine::parse(args).map_err(|error| error.to_string())?;
+        let name = match &line.input {
+            Input::File(path) => path.clone(),
+            Input::Stdin => stdin_name(),
+        };
+        self.report.input = name.display().to_string();
+        self.report.target = line.options.target().map(String::from);
+        if let Some(reason) = self.assembler.why_bypassed() {
+            return Err(reason);
+        }
+
+        let ptx = self.read(&line.input).map_err(|error| error.to_string())?;
+        let outcome = block_on(self.assembler.ask_daemon(&line, &name, &ptx, |_| {}));
+        let outcome = outcome.map_err(|error| error.to_string())??;
+        // ptxas quotes an option that it rejects as it was spelt, and we have respelt them.
+        if !outcome.output.succeeded()
+            && outcome.output.log.starts_with(b"ptxas fatal   : Unknown option")
+        {
+            return Err("this ptxas rejects an option".into());
+        }
+        self.assembler.deliver(&outcome, &line, &name).map_err(|error| error.to_string())?;
+        Ok(outcome.output.status)
+    }
+
+    fn read(&mut self, input: &Input) -> io::Result<Bytes> {
+        match input {
+            Input::File(path) => read_module(path),
+            Input::Stdin => {
+                let mut ptx = Vec::new();
+                io::stdin().read_to_end(&mut ptx)?;
+                Ok(self.stdin.insert(ptx.into()).clone())
+            }
+        }
+    }
+
+    /// Becomes the real ptxas.
+    fn pass_through(self, args: &[OsString], reason: String) -> Result<ExitCode> {
+        self.assembler.report_passthrough(&Report { reason: Some(reason), ..self.report });
+        let mut ptxas = self.assembler.real_ptxas();
+        if let Some(ptx) = self.stdin {
+            let mut copy = File::from(memfd_create("stdin", MemfdFlags::CLOEXEC)?);
+            copy.write_all(&ptx)?;
+            copy.rewind()?;
+            ptxas.stdin(copy);
+        }
+        Err(ptxas.args(args).exec())
+            .with_context(|| format!("cannot run {:?}", ptxas.get_program()))
+    }
+}
+
+/// ptxas copies standard input to a file of this name, which its messages then quote.
+fn stdin_name() -> PathBuf {
+    std::env::temp_dir().join(format!("tmpxft_{:08x}_00000000-0_stdin", std::process::id()))
+}

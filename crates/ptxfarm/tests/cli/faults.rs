@@ -1,0 +1,122 @@
+//! Whatever breaks on our side, the caller gets ptxas's answer.
+
+use std::path::{Path, PathBuf};
+
+use ptxfarm_model::Route;
+use ptxfarm_testkit::{checked, eventually, is_alive, signal, small_kernels};
+use rustix::process::Signal;
+
+use crate::daemon::{HOLD_AT_K77, assert_right, held, start_compiling};
+use crate::{PTXFARM, machine};
+
+fn files_under(folder: &Path) -> Vec<PathBuf> {
+    let paths = folder.read_dir().unwrap().map(|entry| entry.unwrap().path());
+    paths.flat_map(|path| if path.is_dir() { files_under(&path) } else { vec![path] }).collect()
+}
+
+#[test]
+fn the_daemon_is_killed_mid_compile() {
+    let machine = machine().with_staged_ptxas(HOLD_AT_K77);
+    let caller = start_compiling(&machine, "a", &small_kernels([1, 77]));
+    // The first death is met with a new daemon, and the second with the real ptxas.
+    for times in [1, 2] {
+        let ptxas = held(&machine, times);
+        signal(machine.daemon_pid(), Signal::KILL);
+        eventually("its ptxas dies with it", || !is_alive(ptxas));
+    }
+    machine.write("go", "");
+    assert_right(&machine, "a", caller);
+    assert_eq!(machine.agrees_on(small_kernels(0..2)).route, Route::Split);
+}
+
+#[test]
+fn the_daemon_cannot_start() {
+    let machine = machine();
+    let home = ptxfarm_home::Home::new(machine.path("home")).unwrap();
+    let socket = ptxfarm_home::Rendezvous::of(&home).unwrap().socket();
+    std::fs::create_dir(&socket).unwrap();
+    let report = machine.agrees_on(small_kernels(0..2));
+    std::fs::remove_dir(socket).unwrap();
+    assert_eq!(report.route, Route::Passthrough);
+    assert!(report.reason.unwrap().contains("unavailable"));
+}
+
+#[test]
+fn the_store_is_corrupt_or_truncated() {
+    let truncate = |bytes: &mut Vec<u8>| bytes.truncate(bytes.len() / 2);
+    let scramble =
+        |bytes: &mut Vec<u8>| bytes.iter_mut().step_by(61).for_each(|byte| *byte ^= 0x20);
+    let machine = machine();
+    for damage in [truncate, scramble] {
+        machine.agrees_on(small_kernels(0..20));
+        machine.stdout("stop");
+        for path in files_under(&machine.path("home/stores")) {
+            let mut bytes = std::fs::read(&path).unwrap();
+            damage(&mut bytes);
+            std::fs::write(path, bytes).unwrap();
+        }
+        machine.agrees_on(small_kernels(0..20));
+        machine.agrees_on(small_kernels(0..21));
+        assert_eq!(machine.agrees_on(small_kernels(0..21)).route, Route::Hit);
+    }
+}
+
+#[test]
+fn the_home_cannot_be_written() {
+    // Nobody can make a folder in /proc, not even root.
+    let machine = machine().with("PTXFARM_HOME", format!("/proc/ptxfarm-{}", std::process::id()));
+    for _ in 0..2 {
+        assert_eq!(machine.agrees_on(small_kernels(0..2)).compiled, 2);
+    }
+}
+
+#[test]
+fn the_disk_is_full() {
+    for blocks in [1, 64] {
+        let machine = machine();
+        // Under this limit the daemon's writes, and those of its ptxas, fail as on a full disk.
+        let start = format!("trap '' XFSZ; ulimit -f {blocks}; \"$0\" cache stats; true");
+        checked(machine.command("sh").args(["-c", &start, PTXFARM]));
+        for kernels in [2, 40, 40] {
+            machine.agrees_on(small_kernels(0..kernels));
+        }
+    }
+}
+
+#[test]
+fn a_ptxas_that_crashes_or_runs_out_of_memory_is_not_believed() {
+    for fault in ["kill -SEGV $$", "echo 'ptxas fatal   : Memory allocation failure' >&2; exit 255"]
+    {
+        let hook = format!(
+            "if [ -n \"$PTXFARM_UNDER_DAEMON\" ] && [ ! -e \"$HERE/mended\" ]; then {fault}; fi"
+        );
+        let machine = machine().with_staged_ptxas(&hook);
+        assert_eq!(machine.agrees_on(small_kernels(0..2)).route, Route::Passthrough);
+        machine.write("mended", "");
+        assert_eq!(machine.agrees_on(small_kernels(0..2)).route, Route::Split);
+    }
+}
+
+#[test]
+fn bad_input_gets_ptxass_own_answer() {
+    let machine = machine().with("PTXFARM_REPAIR", "off");
+    let module = small_kernels(0..3);
+    machine.agrees_on(&module);
+    let nested = |depth| {
+        module.replacen("\tret;", &format!("{}{}ret;", "{".repeat(depth), "}".repeat(depth)), 1)
+    };
+    let binary: Vec<u8> =
+        (0..20_000_u32).map(|n| (n.wrapping_mul(2_654_435_761) >> 13) as u8).collect();
+    for ptx in [
+        Vec::new(),
+        binary,
+        module.as_bytes()[..module.len() - 20].into(),
+        format!("{module}/* never closed").into(),
+        format!("{module}}}").into(),
+        format!("{module}{}", "{".repeat(1_000_000)).into(),
+        nested(200).into(),
+        nested(100_000).into(),
+    ] {
+        machine.agrees_on(ptx);
+    }
+}

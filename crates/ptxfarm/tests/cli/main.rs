@@ -1,0 +1,16 @@
+//! The built `ptxfarm` beside the real ptxas. One test program, since linking is slow.
+
+mod commands;
+mod daemon;
+mod drop_in;
+mod faults;
+mod splitting;
+mod verification;
+
+use ptxfarm_testkit::Machine;
+
+const PTXFARM: &str = env!("CARGO_BIN_EXE_ptxfarm");
+
+fn machine() -> Machine {
+    Machine::new(PTXFARM)
+}

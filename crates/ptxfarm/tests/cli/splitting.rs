@@ -1,0 +1,67 @@
+//! The per-kernel path, end to end.
+
+use ptxfarm_model::Route;
+use ptxfarm_testkit::{corpus, edit_one_kernel, feature_ptx, nvcc, small_kernels};
+
+use crate::{PTXFARM, machine};
+
+#[test]
+fn only_the_missing_kernels_are_compiled() {
+    for version in ["12.9", "13.0"] {
+        let machine = machine().with_ptxas(version);
+        let edited = edit_one_kernel(small_kernels(0..5).as_bytes(), "k2", 1);
+        for (ptx, route, compiled) in [
+            (small_kernels(0..5).into_bytes(), Route::Split, 5),
+            (small_kernels(0..5).into_bytes(), Route::Hit, 0),
+            (edited, Route::Split, 1),
+            (small_kernels([4, 9, 0, 3, 1]).into_bytes(), Route::Split, 1),
+            (small_kernels(0..5).replace('\n', "\r\n").into_bytes(), Route::Split, 0),
+        ] {
+            let report = machine.agrees_on(ptx);
+            assert_eq!((report.route, report.kernels, report.compiled), (route, 5, compiled));
+        }
+    }
+}
+
+#[test]
+fn the_feature_modules_are_split_with_their_verbose_logs() {
+    let machine = machine();
+    for name in
+        ["calls", "shared_memory", "switch_math", "syscalls", "templates_asm", "textures_bounds"]
+    {
+        machine.write("a.ptx", feature_ptx(name, &["-arch=sm_90"]));
+        let report = machine.agrees("-arch=sm_90 -v --warn-on-spills a.ptx");
+        assert_eq!(report.route, Route::Split, "{name}: {report:?}");
+    }
+}
+
+#[test]
+fn no_trap_gets_a_wrong_answer_from_a_warm_cache() {
+    let machine = machine().with("PTXFARM_REPAIR", "off");
+    let mut traps: Vec<_> =
+        corpus().join("traps").read_dir().unwrap().map(|e| e.unwrap().path()).collect();
+    traps.sort();
+    assert!(traps.len() >= 20);
+    for trap in traps {
+        machine.agrees_on(std::fs::read(trap).unwrap());
+    }
+}
+
+#[test]
+fn nvcc_compiles_one_kernel_when_one_is_added_at_the_top() {
+    let machine = machine().with("PTXFARM_PTXAS", "");
+    let source = std::fs::read_to_string(corpus().join("features/calls.cu")).unwrap();
+    let added = format!(
+        "__global__ void first(int* p, int n) {{ while (n--) p[n] += p[n + 1]; }}\n{source}"
+    );
+    for source in [source, added] {
+        machine.write("k.cu", source);
+        let build = |extra: &[String]| {
+            let mut nvcc = machine.command(nvcc());
+            machine.answer(nvcc.args(["-arch=sm_90", "-cubin", "k.cu"]).args(extra), "k.cubin")
+        };
+        assert_eq!(build(&[format!("--ptxas-prefix={PTXFARM}")]), build(&[]));
+    }
+    let [cold, edit] = &machine.reports()[..] else { panic!("nvcc calls ptxas once a build") };
+    assert_eq!((edit.route, edit.kernels, edit.compiled), (Route::Split, cold.kernels + 1, 1));
+}

@@ -1,0 +1,48 @@
+//! PTX to compile.
+
+use std::fmt::Write;
+use std::process::Command;
+
+use bstr::ByteSlice;
+
+use crate::{checked, corpus, downloads, nvcc};
+
+/// A module for sm_80 and later with one small kernel, `k<N>`, for each number.
+pub fn small_kernels(numbers: impl IntoIterator<Item = usize>) -> String {
+    let mut ptx = String::from(".version 7.8\n.target sm_80\n.address_size 64\n");
+    for number in numbers {
+        write!(
+            ptx,
+            "\n.visible .entry k{number}(.param .u64 out)\n{{\n\
+             \t.reg .b32 %r<3>;\n\t.reg .b64 %rd<2>;\n\
+             \tld.param.u64 %rd1, [out];\n\tmov.u32 %r1, %tid.x;\n\
+             \tadd.u32 %r2, %r1, {number};\n\tst.global.u32 [%rd1], %r2;\n\tret;\n}}\n"
+        )
+        .expect("a string takes any text");
+    }
+    ptx
+}
+
+/// `ptx` with `fences` fences before the first read of the thread index in the kernel `name`.
+pub fn edit_one_kernel(ptx: &[u8], name: &str, fences: usize) -> Vec<u8> {
+    let kernel = ptx.find(format!(".entry {name}(")).expect("the kernel is in the module");
+    let read = kernel + ptx[kernel..].find("%tid.x;").expect("the kernel reads its thread index");
+    let line = ptx[..read].rfind("\n").expect("the read is not on the first line");
+    [&ptx[..line], "\n\tmembar.gl;".repeat(fences).as_bytes(), &ptx[line..]].concat()
+}
+
+/// The PTX of `features/<name>.cu` under these nvcc options, built once.
+pub fn feature_ptx(name: &str, options: &[&str]) -> Vec<u8> {
+    let source = corpus().join(format!("features/{name}.cu"));
+    let folder = downloads().join("features");
+    let built = folder.join(format!("{name}{}.ptx", options.concat()));
+    let modified = |path: &std::path::Path| path.metadata().and_then(|file| file.modified()).ok();
+    if modified(&built) < modified(&source) {
+        std::fs::create_dir_all(&folder).expect("the downloads folder is writable");
+        let fresh = tempfile::NamedTempFile::new_in(&folder).expect("a temporary file");
+        let common = ["-ptx", "-w", "-O3", "-std=c++17", "--expt-relaxed-constexpr", "-o"];
+        checked(Command::new(nvcc()).args(common).arg(fresh.path()).args(options).arg(source));
+        fresh.persist(&built).expect("the downloads folder is writable");
+    }
+    std::fs::read(built).expect("it was just built")
+}
