@@ -1,0 +1,185 @@
+//! One machine: ptxas 13.0 for sm_90, with the daemon running and the toolchain qualified.
+
+use std::path::Path;
+use std::process::Command;
+
+use anyhow::{Result, ensure};
+use ptxfarm_model::Route;
+use ptxfarm_ptx::{ItemKind, outline};
+use ptxfarm_testkit::{Machine, checked, edit_one_kernel, ptxas, small_kernels};
+
+use super::Target::{AtLeast, AtMost};
+use super::{Case, row, time};
+use crate::measure::{cpu_seconds, in_turns, median, peak_mebibytes, wall};
+use crate::{tools, workloads};
+
+pub const CASES: &[Case] =
+    &[("local-cold", cold), ("local-quantized", quantized), ("local-miss", miss)];
+
+/// A machine whose daemon runs and has qualified the toolchain.
+pub fn ready(machine: Machine) -> Machine {
+    machine.agrees_on(small_kernels([1_000_000, 1_000_001]));
+    machine
+}
+
+pub fn machine() -> Machine {
+    Machine::new(tools::ptxfarm())
+}
+
+pub fn ours(machine: &Machine, module: &Path) -> Command {
+    let mut command = machine.ptxfarm("ptxas -arch=sm_90 -o ours.cubin");
+    command.arg(module);
+    command
+}
+
+pub fn real(machine: &Machine, module: &Path) -> Command {
+    let mut command = machine.real("-arch=sm_90 -o real.cubin");
+    command.arg(module);
+    command
+}
+
+/// Checks that the last runs of [`ours`] and [`real`] wrote the same bytes.
+pub fn ensure_identical(machine: &Machine) -> Result<()> {
+    let [ours, real] = ["ours.cubin", "real.cubin"].map(|name| fs_err::read(machine.path(name)));
+    ensure!(ours? == real?, "the cubins differ");
+    Ok(())
+}
+
+/// The name of the kernel of median size.
+pub fn median_kernel(ptx: &[u8]) -> String {
+    let mut kernels: Vec<_> = outline(ptx).filter(|item| item.kind == ItemKind::Kernel).collect();
+    kernels.sort_by_key(|kernel| kernel.range.len());
+    let name = kernels[kernels.len() / 2].name.clone().unwrap_or_default();
+    String::from_utf8_lossy(&ptx[name]).into()
+}
+
+fn cold() -> Result<()> {
+    let (modules, machine) = (workloads::all()?, ready(machine()));
+    let (us, daemon) = (std::process::id(), machine.daemon_pid());
+    let cores = std::thread::available_parallelism()?.to_string();
+    let [mut our_wall, mut our_cpu, mut threaded_wall, mut plain_cpu] = [0.0; 4];
+    our_cpu -= cpu_seconds(daemon)?;
+    for module in &modules {
+        threaded_wall += wall(real(&machine, module).args(["--split-compile", &cores]));
+        let start = cpu_seconds(us)?;
+        checked(&mut real(&machine, module));
+        let middle = cpu_seconds(us)?;
+        our_wall += wall(&mut ours(&machine, module));
+        plain_cpu += middle - start;
+        our_cpu += cpu_seconds(us)? - middle;
+        ensure_identical(&machine)?;
+    }
+    // This waits for the daemon's last writes.
+    machine.stdout("cache stats");
+    our_cpu += cpu_seconds(daemon)?;
+    ensure!(
+        machine.reports().iter().all(|report| report.route == Route::Split),
+        "not all were split"
+    );
+
+    let case = format!("cold, 12 modules: wall time against `ptxas --split-compile {cores}`");
+    row(
+        &case,
+        our_wall / threaded_wall,
+        "x",
+        AtMost(1.1),
+        format_args!("{}, {}", time(our_wall), time(threaded_wall)),
+    );
+    let case = "cold, 12 modules: CPU time against plain ptxas";
+    row(
+        case,
+        our_cpu / plain_cpu,
+        "x",
+        AtMost(1.15),
+        format_args!("{}, {}", time(our_cpu), time(plain_cpu)),
+    );
+    Ok(())
+}
+
+fn quantized() -> Result<()> {
+    let (module, machine) = (workloads::candle("quantized")?, ready(machine()));
+    checked(&mut ours(&machine, &module));
+    let peak = peak_mebibytes(machine.daemon_pid())?;
+    row(
+        "the daemon's peak memory on candle_quantized",
+        peak,
+        " MiB",
+        AtMost(150.0),
+        format_args!(""),
+    );
+
+    let sccache = Sccache::new(&machine);
+    let mut peer = sccache.command();
+    peer.arg(ptxas("13.0")).args(["-arch=sm_90", "-m64"]).arg(&module).args(["-o", "peer.cubin"]);
+    checked(&mut peer);
+    let (hit, peer_hit) = in_turns(41, |_| wall(&mut ours(&machine, &module)), |_| wall(&mut peer));
+    ensure!(sccache.hits()? == 41, "sccache did not hit");
+    let case = "hit on candle_quantized, against sccache's";
+    row(case, hit / peer_hit, "x", AtMost(0.5), format_args!("{}, {}", time(hit), time(peer_hit)));
+
+    let ptx = fs_err::read(&module)?;
+    let kernel = median_kernel(&ptx);
+    let (mut edits, mut own_times) = (Vec::new(), Vec::new());
+    for fences in 1..=15 {
+        let edited = machine.write("edited.ptx", edit_one_kernel(&ptx, &kernel, fences));
+        machine.stdout("cache stats");
+        let seconds = wall(&mut ours(&machine, &edited));
+        let report = machine.reports().pop().unwrap_or_default();
+        ensure!(report.compiled == 1, "{report:?}");
+        edits.push(seconds);
+        own_times.push(seconds - report.ptxas_seconds);
+    }
+    let (edit, own) = (median(edits), median(own_times));
+    let whole = wall(&mut real(&machine, &machine.path("edited.ptx")));
+    ensure_identical(&machine)?;
+    let case = "one median kernel edited in candle_quantized: gain over ptxas";
+    row(case, whole / edit, "x", AtLeast(40.0), format_args!("{}, {}", time(edit), time(whole)));
+    let case = "the same edit: our time outside ptxas, against a hit";
+    row(case, own / hit, "x", AtMost(3.0), format_args!("{}, {}", time(own), time(hit)));
+    Ok(())
+}
+
+/// The hardest case for the ratio: a kernel so small that ptxas does little but start.
+fn miss() -> Result<()> {
+    let machine = ready(machine());
+    let (miss, plain) = in_turns(
+        101,
+        |round| wall(&mut ours(&machine, &machine.write("one.ptx", small_kernels([round])))),
+        |_| wall(&mut real(&machine, &machine.path("one.ptx"))),
+    );
+    ensure_identical(&machine)?;
+    let case = "miss on a module of one tiny kernel, against ptxas";
+    row(case, miss / plain, "x", AtMost(1.3), format_args!("{}, {}", time(miss), time(plain)));
+    Ok(())
+}
+
+/// An sccache server of this machine's own, stopped when dropped.
+pub struct Sccache<'a>(&'a Machine);
+
+impl<'a> Sccache<'a> {
+    pub fn new(machine: &'a Machine) -> Self {
+        let sccache = Self(machine);
+        checked(sccache.command().arg("--start-server"));
+        sccache
+    }
+
+    pub fn command(&self) -> Command {
+        let mut command = self.0.command(tools::from_pip("sccache"));
+        command.env("SCCACHE_DIR", self.0.path("sccache"));
+        command.env("SCCACHE_SERVER_UDS", self.0.path("sccache.sock"));
+        command
+    }
+
+    fn hits(&self) -> Result<u64> {
+        let stats = checked(self.command().args(["--show-stats", "--stats-format=json"])).stdout;
+        let stats: serde_json::Value = serde_json::from_slice(&stats)?;
+        let counts = stats["stats"]["cache_hits"]["counts"].as_object().into_iter().flatten();
+        Ok(counts.filter_map(|(_, count)| count.as_u64()).sum())
+    }
+}
+
+impl Drop for Sccache<'_> {
+    fn drop(&mut self) {
+        let _ = self.command().arg("--stop-server").output();
+    }
+}

@@ -1,0 +1,52 @@
+//! The benchmarks. Each case runs ptxfarm and its peer in one go, and prints a row of Markdown.
+
+mod local;
+
+use std::fmt;
+
+use anyhow::{Result, ensure};
+
+type Case = (&'static str, fn() -> Result<()>);
+
+const GROUPS: &[&[Case]] = &[local::CASES];
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Run only the cases whose names start with one of these
+    cases: Vec<String>,
+}
+
+pub fn run(args: &Args) -> Result<()> {
+    let all = GROUPS.concat();
+    let is_wanted = |name: &str| {
+        args.cases.is_empty() || args.cases.iter().any(|start| name.starts_with(start))
+    };
+    let wanted: Vec<_> = all.iter().filter(|(name, _)| is_wanted(name)).collect();
+    let names: Vec<_> = all.iter().map(|(name, _)| *name).collect();
+    ensure!(!wanted.is_empty(), "the cases are: {}", names.join(", "));
+    crate::tools::ptxfarm();
+    println!("| Case | Result | Target | | Measured |\n|---|---|---|---|---|");
+    wanted.into_iter().try_for_each(|(_, case)| case())
+}
+
+#[derive(Clone, Copy)]
+pub enum Target {
+    AtMost(f64),
+    AtLeast(f64),
+}
+
+/// Prints one result. A missed target is a finding, not a failure.
+pub fn row(case: &str, value: f64, unit: &str, target: Target, measured: fmt::Arguments) {
+    let (met, bound) = match target {
+        Target::AtMost(bound) => (value <= bound, format!("at most {bound}")),
+        Target::AtLeast(bound) => (value >= bound, format!("at least {bound}")),
+    };
+    let decimals = if value < 10.0 { 2 } else { 0 };
+    let verdict = if met { "met" } else { "**missed**" };
+    println!("| {case} | {value:.decimals$}{unit} | {bound}{unit} | {verdict} | {measured} |");
+}
+
+/// A time, to about three figures.
+pub fn time(seconds: f64) -> String {
+    if seconds < 1.0 { format!("{:.1} ms", seconds * 1e3) } else { format!("{seconds:.2} s") }
+}
