@@ -4,8 +4,10 @@ mod config;
 mod journal;
 mod layout;
 mod rendezvous;
+mod reports;
 
 pub use config::{Config, ConfigError, read_toml};
 pub use journal::{Journal, append_json_line};
 pub use layout::Home;
 pub use rendezvous::Rendezvous;
+pub use reports::Reports;

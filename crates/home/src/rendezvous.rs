@@ -52,6 +52,11 @@ impl Rendezvous {
         self.0.with_extension("scratch")
     }
 
+    /// A place for the shims, if the home's own path does not suit.
+    pub fn shims(&self) -> PathBuf {
+        self.0.with_extension("shims")
+    }
+
     /// Waits for the sole right to make or remove the socket, which lasts while the file is open.
     pub fn lock_socket(&self) -> io::Result<File> {
         self.lock("start")

@@ -7,5 +7,5 @@ mod settings;
 
 pub use call::{Call, Outcome, Progress, Source, Stamp};
 pub use record::{Cause, CompiledKernel, Record};
-pub use report::{Report, Route};
+pub use report::{Report, Route, Totals};
 pub use settings::{BadSetting, Mode, RepairLevel, Settings, Share};

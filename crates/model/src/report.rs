@@ -50,3 +50,38 @@ pub struct Report {
     /// The CPU time that ptxas once spent on what this call reused.
     pub saved_seconds: f64,
 }
+
+/// The sum of some calls' reports.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Totals {
+    /// The calls that had a module, unlike `--version`.
+    pub modules: u64,
+    /// Those that were handed to the real ptxas.
+    pub passed_through: u64,
+    /// Those that were repaired.
+    pub repaired: u64,
+    /// The kernels that were not compiled again.
+    pub reused: u64,
+    /// The kernels that were compiled.
+    pub compiled: u64,
+    /// Those of them compiled on workers.
+    pub remote: u64,
+    /// The CPU time that ptxas once spent on what was reused.
+    pub saved_seconds: f64,
+}
+
+impl FromIterator<Report> for Totals {
+    fn from_iter<I: IntoIterator<Item = Report>>(reports: I) -> Self {
+        let mut sum = Self::default();
+        for report in reports.into_iter().filter(|report| !report.input.is_empty()) {
+            sum.modules += 1;
+            sum.passed_through += u64::from(report.route == Route::Passthrough);
+            sum.repaired += u64::from(!report.repairs.is_empty());
+            sum.reused += report.kernels.saturating_sub(report.compiled);
+            sum.compiled += report.compiled;
+            sum.remote += report.remote;
+            sum.saved_seconds += report.saved_seconds;
+        }
+        sum
+    }
+}

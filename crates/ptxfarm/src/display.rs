@@ -1,6 +1,7 @@
 //! Values as people read them.
 
 use comfy_table::{Row, Table, presets};
+use ptxfarm_model::Totals;
 
 /// A table with no rules, which reads the same in a log.
 pub fn table(header: impl Into<Row>) -> Table {
@@ -20,6 +21,20 @@ pub fn seconds(seconds: f64) -> String {
 
 pub fn count(number: u64, noun: &str) -> String {
     format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
+}
+
+/// What some calls did, in a line.
+pub fn totals(sum: &Totals) -> String {
+    let unless_none = |number, text| if number == 0 { String::new() } else { text };
+    format!(
+        "{} reused, {} compiled{}, {} repaired; {} of ptxas saved{}",
+        count(sum.reused, "kernel"),
+        sum.compiled,
+        unless_none(sum.remote, format!(" ({} on the farm)", sum.remote)),
+        count(sum.repaired, "module"),
+        seconds(sum.saved_seconds),
+        unless_none(sum.passed_through, format!("; {} left to ptxas", sum.passed_through)),
+    )
 }
 
 /// A kernel's name as its C++ or Rust source has it.

@@ -3,8 +3,11 @@
 mod cache;
 mod compile;
 mod daemon;
+mod env;
 mod explain;
 pub mod ptxas;
+mod run;
+mod shim;
 mod toolchain;
 
 use std::ffi::OsString;
@@ -20,6 +23,13 @@ pub enum Command {
         #[arg(allow_hyphen_values = true)]
         args: Vec<OsString>,
     },
+    /// Run a build or a program through ptxfarm
+    Run(run::Args),
+    /// Print the variables that `run` sets, for a shell or a container
+    Env(env::Args),
+    /// Stand in for the ptxas that the calling program would have run
+    #[command(hide = true)]
+    Shim(shim::Args),
     /// Compile PTX files for one or more GPUs
     Compile(compile::Args),
     /// Say what recent calls compiled, and why
@@ -40,6 +50,9 @@ impl Command {
     pub fn run(self) -> Result<ExitCode> {
         match self {
             Self::Ptxas { args } => return ptxas::run(&args),
+            Self::Run(args) => return run::run(&args),
+            Self::Env(args) => env::run(&args)?,
+            Self::Shim(args) => return shim::run(&args),
             Self::Compile(args) => return compile::run(&args),
             Self::Explain(args) => explain::run(&args)?,
             Self::Cache(args) => cache::run(&args)?,

@@ -20,14 +20,20 @@ use crate::assemble::Assembler;
 use crate::context::{Context, block_on};
 
 pub fn run(args: &[OsString]) -> Result<ExitCode> {
+    run_as(None, args)
+}
+
+/// Stands in for `ptxas`, or without one for the configured ptxas.
+pub fn run_as(ptxas: Option<PathBuf>, args: &[OsString]) -> Result<ExitCode> {
     if std::env::var_os(UNDER_DAEMON).is_some() {
         return Ok(LEADS_BACK_STATUS.into());
     }
-    let context = Context::load().or_else(|error| {
+    let mut context = Context::load().or_else(|error| {
         eprintln!("ptxfarm: warning: running ptxas uncached until this is corrected: {error:#}");
         let home = Home::from_env().or_else(|_| Home::new("/nonexistent"));
         home.map(|home| Context { home, config: Config::bypass() })
     })?;
+    context.config.ptxas = ptxas.or(context.config.ptxas);
     let mut call =
         DropIn { assembler: Assembler::new(&context)?, report: Report::default(), stdin: None };
     match call.through_daemon(args) {

@@ -1,0 +1,53 @@
+//! `ptxfarm env`.
+
+use std::io::{self, Write};
+use std::os::unix::ffi::OsStrExt;
+
+use anyhow::{Result, ensure};
+use ptxfarm_setup::Environment;
+
+use crate::context::Context;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// How to write each variable
+    #[arg(long, value_enum, default_value_t = Format::Sh)]
+    format: Format,
+    #[command(flatten)]
+    setup: Setup,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Format {
+    /// For `eval "$(ptxfarm env)"`
+    Sh,
+    /// NAME=value, unquoted, for `docker run --env-file` or $GITHUB_ENV
+    Plain,
+}
+
+/// The flags that `run` and `env` share.
+#[derive(clap::Args)]
+pub struct Setup {}
+
+impl Setup {
+    /// Every variable that `run` sets and `env` prints.
+    pub fn environment(&self, context: &Context) -> Result<Environment> {
+        Ok(Environment::for_builds(&context.home, &std::env::current_exe()?)?)
+    }
+}
+
+pub fn run(args: &Args) -> Result<()> {
+    let mut text = Vec::new();
+    for (name, value) in args.setup.environment(&Context::load()?)?.variables() {
+        let value = value.as_bytes();
+        let (keyword, value) = match args.format {
+            Format::Sh => ("export ", shlex::bytes::try_quote(value)?),
+            Format::Plain => {
+                ensure!(!value.contains(&b'\n'), "{name} has a line break; use `--format sh`");
+                ("", value.into())
+            }
+        };
+        text.extend([keyword.as_bytes(), name.as_bytes(), b"=", &value, b"\n"].concat());
+    }
+    Ok(io::stdout().write_all(&text)?)
+}

@@ -1,0 +1,140 @@
+//! The variables under which every client that we know calls ptxfarm.
+
+use std::collections::BTreeMap;
+use std::ffi::{OsStr, OsString};
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::path::{Path, PathBuf};
+use std::{env, io};
+
+use bstr::ByteSlice;
+use ptxfarm_home::Home;
+
+use crate::Client;
+use crate::shims::{Shims, is_program};
+
+const NVCC_PREFIX: &str = "--ptxas-prefix";
+const XLA_TOOLKIT: &str = "--xla_gpu_cuda_data_dir=";
+
+/// Changes to this process's variables. Making them again, under themselves, changes nothing.
+#[derive(Clone, Debug, Default)]
+pub struct Environment(BTreeMap<&'static str, OsString>);
+
+impl Environment {
+    /// Leads compilers to `program`, which is a `ptxfarm`, and writes the shims for that.
+    pub fn for_builds(home: &Home, program: &Path) -> io::Result<Self> {
+        let (shims, mut changes) = (Shims::new(home, program)?, Self::default());
+        changes.set(Home::VARIABLE, home.path());
+        changes.lead_nvcc(&shims)?;
+        changes.prepend("COMPILER_PATH", &folder_of(&shims.of_client(Client::Clang)?))?;
+        changes.replace_ptxas("TRITON_PTXAS_PATH", Some(Client::Triton), &shims)?;
+        changes.replace_ptxas(
+            "TRITON_PTXAS_BLACKWELL_PATH",
+            Some(Client::TritonBlackwell),
+            &shims,
+        )?;
+        changes.replace_ptxas("MODULAR_NVPTX_COMPILER_PATH", None, &shims)?;
+        changes.lead_xla(&shims)?;
+        changes.lead_path_search(&shims)?;
+        Ok(changes)
+    }
+
+    /// The value that `name` is to have. Empty is as good as unset.
+    pub fn get(&self, name: &str) -> OsString {
+        self.0.get(name).cloned().or_else(|| env::var_os(name)).unwrap_or_default()
+    }
+
+    /// Gives `name` a value.
+    pub fn set(&mut self, name: &'static str, value: impl Into<OsString>) {
+        self.0.insert(name, value.into());
+    }
+
+    /// Puts `path` first in the colon-separated list `name`, once.
+    pub fn prepend(&mut self, name: &'static str, path: &Path) -> io::Result<()> {
+        let others = self.list(name).into_iter().filter(|other| other != path);
+        self.set_list(name, std::iter::once(path.into()).chain(others))
+    }
+
+    /// The variables to set, in order of name.
+    pub fn variables(&self) -> impl Iterator<Item = (&'static str, &OsStr)> {
+        self.0.iter().map(|(name, value)| (*name, value.as_os_str()))
+    }
+
+    /// nvcc runs `PREFIX ptxas ARGS`. sccache runs nvcc's steps itself and skips any whose program
+    /// it does not know, so the prefix has to be named `ptxas` as well.
+    fn lead_nvcc(&mut self, shims: &Shims) -> io::Result<()> {
+        let has_prefix = |name| self.get(name).as_bytes().contains_str(NVCC_PREFIX);
+        let mut flags = self.get("NVCC_APPEND_FLAGS");
+        // nvcc warns of a second prefix.
+        if !has_prefix("NVCC_PREPEND_FLAGS") && !has_prefix("NVCC_APPEND_FLAGS") {
+            flags.push(format!("{}{NVCC_PREFIX}=", if flags.is_empty() { "" } else { " " }));
+            flags.push(shims.of_client(Client::Nvcc)?);
+        }
+        self.set("NVCC_APPEND_FLAGS", flags);
+        Ok(())
+    }
+
+    /// For a variable that names a ptxas. With none named, `client` would have chosen.
+    fn replace_ptxas(
+        &mut self,
+        name: &'static str,
+        client: Option<Client>,
+        shims: &Shims,
+    ) -> io::Result<()> {
+        let named = PathBuf::from(self.get(name));
+        if is_program(&named) {
+            self.set(name, shims.of_ptxas(&named)?);
+        } else if let Some(client) = client.filter(|_| named.as_os_str().is_empty()) {
+            self.set(name, shims.of_client(client)?);
+        }
+        Ok(())
+    }
+
+    /// We add no flag of our own: XLA aborts on one that its version does not know.
+    fn lead_xla(&mut self, shims: &Shims) -> io::Result<()> {
+        let flags = self.get("XLA_FLAGS").into_vec();
+        let Some(start) = flags.rfind(XLA_TOOLKIT) else { return Ok(()) };
+        let (before, rest) = flags.split_at(start + XLA_TOOLKIT.len());
+        let (toolkit, after) = match rest {
+            [quote @ (b'"' | b'\''), inner @ ..] => {
+                inner.split_once_str(&[*quote]).unwrap_or_default()
+            }
+            _ => rest.split_at(rest.find_byteset(" \t\r\n").unwrap_or(rest.len())),
+        };
+        let ptxas = Path::new(OsStr::from_bytes(toolkit)).join("bin/ptxas");
+        if !toolkit.is_empty() && is_program(&ptxas) {
+            let shadow = folder_of(&folder_of(&shims.of_ptxas(&ptxas)?));
+            let flags = [before, shadow.as_os_str().as_bytes(), after].concat();
+            self.set("XLA_FLAGS", OsString::from_vec(flags));
+        }
+        Ok(())
+    }
+
+    /// Where PATH has a ptxas, a shim goes just before it. Where it has none, none appears.
+    fn lead_path_search(&mut self, shims: &Shims) -> io::Result<()> {
+        let mut folders = self.list("PATH");
+        if let Some(first) = folders.iter().position(|folder| is_program(&folder.join("ptxas"))) {
+            folders.insert(first, folder_of(&shims.of_ptxas(&folders[first].join("ptxas"))?));
+            folders.dedup();
+            self.set_list("PATH", folders)?;
+        }
+        Ok(())
+    }
+
+    fn list(&self, name: &str) -> Vec<PathBuf> {
+        let list = self.get(name);
+        if list.is_empty() { Vec::new() } else { env::split_paths(&list).collect() }
+    }
+
+    fn set_list(
+        &mut self,
+        name: &'static str,
+        paths: impl IntoIterator<Item = PathBuf>,
+    ) -> io::Result<()> {
+        self.set(name, env::join_paths(paths).map_err(io::Error::other)?);
+        Ok(())
+    }
+}
+
+fn folder_of(path: &Path) -> PathBuf {
+    path.parent().unwrap_or(path).into()
+}

@@ -1,0 +1,113 @@
+//! Writing the scripts that clients take for ptxas.
+
+use std::io::{self, Read, Write};
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::{PermissionsExt, symlink};
+use std::path::{Path, PathBuf};
+
+use ptxfarm_home::{Home, Rendezvous};
+
+use crate::Client;
+
+const HEADER: &[u8] = b"#!/bin/sh\n# Written by ptxfarm.\n";
+
+/// What clang and XLA expect to find beside ptxas.
+const COMPANIONS: [&str; 2] = ["fatbinary", "nvlink"];
+
+/// The shims of one home that call one `ptxfarm`. Their paths stay the same from run to run, since
+/// build systems and compiler caches record them.
+pub(crate) struct Shims<'a> {
+    folder: PathBuf,
+    program: &'a Path,
+}
+
+impl<'a> Shims<'a> {
+    pub(crate) fn new(home: &Home, program: &'a Path) -> io::Result<Self> {
+        let in_home = home.path().join("shims");
+        let usable = survives_splitting(&in_home) && fs_err::create_dir_all(&in_home).is_ok();
+        let parent = if usable { in_home } else { Rendezvous::of(home)?.shims() };
+        Ok(Self { folder: parent.join(short_digest(program)), program })
+    }
+
+    /// The shim that stands for `client`'s own ptxas.
+    pub(crate) fn of_client(&self, client: Client) -> io::Result<PathBuf> {
+        let call = [b"exec ", &*quoted(self.program)?, b" shim ", client.name().as_bytes(), b" --"];
+        write_shim(&self.folder.join(client.name()), &call.concat())
+    }
+
+    /// The shim that stands for `ptxas`. It lies in the `bin` of a folder of links to `ptxas`'s
+    /// toolkit, because clang, XLA and CUDA.jl take the toolkit to be where ptxas is.
+    pub(crate) fn of_ptxas(&self, ptxas: &Path) -> io::Result<PathBuf> {
+        let real = fs_err::canonicalize(ptxas)?;
+        if is_shim(&real) || real == self.program {
+            return Ok(ptxas.into());
+        }
+        let toolkit = self.folder.join(short_digest(&real));
+        let bin = toolkit.join("bin");
+        let call =
+            [b"PTXFARM_PTXAS=", &*quoted(&real)?, b" exec ", &*quoted(self.program)?, b" ptxas"];
+        let shim = write_shim(&bin, &call.concat())?;
+        if let Some(real_bin) = real.parent().filter(|folder| folder.ends_with("bin")) {
+            let top = real_bin.with_file_name("").read_dir().into_iter().flatten().flatten();
+            link_into(&toolkit, top.map(|entry| entry.path()))?;
+            link_into(&bin, COMPANIONS.iter().map(|name| real_bin.join(name)))?;
+        }
+        Ok(shim)
+    }
+}
+
+/// Whether `path` is a shim of any home and any `ptxfarm`.
+pub(crate) fn is_shim(path: &Path) -> bool {
+    let mut start = [0; HEADER.len()];
+    path.is_file()
+        && std::fs::File::open(path).and_then(|mut file| file.read_exact(&mut start)).is_ok()
+        && start == HEADER
+}
+
+/// The first ptxas in `folders` that is not a shim.
+pub(crate) fn real_ptxas_in(folders: impl IntoIterator<Item = PathBuf>) -> Option<PathBuf> {
+    let mut candidates = folders.into_iter().map(|folder| folder.join("ptxas"));
+    candidates.find(|ptxas| is_program(ptxas) && !is_shim(ptxas))
+}
+
+pub(crate) fn is_program(path: &Path) -> bool {
+    path.metadata().is_ok_and(|file| file.is_file() && file.permissions().mode() & 0o111 != 0)
+}
+
+/// nvcc hands a shim's path to a shell, and sccache and XLA split it at spaces, each with its own
+/// idea of quoting. Only a path that needs no quotes gets through them all.
+fn survives_splitting(path: &Path) -> bool {
+    let is_plain = |c: char| c.is_alphanumeric() || "/._-+@".contains(c);
+    path.to_str().is_some_and(|path| path.chars().all(is_plain))
+}
+
+fn write_shim(folder: &Path, call: &[u8]) -> io::Result<PathBuf> {
+    let (shim, script) = (folder.join("ptxas"), [HEADER, call, b" \"$@\"\n"].concat());
+    // An unchanged shim keeps its time, so that nothing is rebuilt on its account.
+    if !std::fs::read(&shim).is_ok_and(|old| old == script) {
+        fs_err::create_dir_all(folder)?;
+        let mut fresh = tempfile::NamedTempFile::new_in(folder)?;
+        fresh.write_all(&script)?;
+        fresh.as_file().set_permissions(PermissionsExt::from_mode(0o755))?;
+        fresh.into_temp_path().persist(&shim)?;
+    }
+    Ok(shim)
+}
+
+fn link_into(folder: &Path, targets: impl Iterator<Item = PathBuf>) -> io::Result<()> {
+    for target in targets.filter(|target| target.exists()) {
+        match symlink(&target, folder.join(target.file_name().unwrap_or_default())) {
+            Err(error) if error.kind() != io::ErrorKind::AlreadyExists => return Err(error),
+            _ => {}
+        }
+    }
+    Ok(())
+}
+
+fn quoted(path: &Path) -> io::Result<Vec<u8>> {
+    Ok(shlex::bytes::try_quote(path.as_os_str().as_bytes()).map_err(io::Error::other)?.into())
+}
+
+fn short_digest(path: &Path) -> String {
+    blake3::hash(path.as_os_str().as_bytes()).to_hex()[..12].into()
+}
