@@ -2,6 +2,7 @@
 
 mod bench;
 mod demo;
+mod large;
 mod measure;
 mod tools;
 mod workloads;
@@ -15,11 +16,14 @@ enum Task {
     Demo,
     /// Measure ptxfarm beside its peers, and compare with the targets
     Bench(bench::Args),
+    /// Link and pack gigabytes of device code, beside the plain builds that fail
+    Large(large::Args),
 }
 
 fn main() -> anyhow::Result<()> {
     match Task::parse() {
         Task::Demo => demo::run(),
         Task::Bench(args) => bench::run(&args),
+        Task::Large(args) => large::run(&args),
     }
 }

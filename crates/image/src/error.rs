@@ -54,6 +54,9 @@ pub enum Error {
          scripts; link with lld (-fuse-ld=lld) or GNU ld (-fuse-ld=bfd)"
     )]
     UnfitLinker(&'static str),
+    /// The linker script's path would not survive nvcc's shell.
+    #[error("nvcc can't pass {} to the linker; set PTXFARM_HOME to a plainer path", .0.display())]
+    PathTooOddForNvcc(PathBuf),
     /// The stand-in for the SYCL wrapper was run by hand.
     #[error("ptxfarm stands in for this tool only within `ptxfarm link -- COMMAND`")]
     NotInALink,

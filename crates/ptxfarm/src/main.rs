@@ -24,6 +24,9 @@ fn main() -> ExitCode {
     // The drop-in's arguments are ptxas's, `--help` and `--` included, so clap never sees them.
     let result = match &args[..] {
         [name, rest @ ..] if Path::new(name).ends_with("ptxas") => commands::ptxas::run(rest),
+        [name, rest @ ..] if Path::new(name).ends_with(ptxfarm_image::sycl::WRAPPER) => {
+            commands::wrapper::run(Path::new(name), rest)
+        }
         [_, command, rest @ ..] if command == "ptxas" => commands::ptxas::run(rest),
         _ => Cli::parse().command.run(),
     };

@@ -5,9 +5,11 @@ mod process;
 mod samples;
 mod stand_ins;
 mod tools;
+mod workshop;
 
 pub use machine::{Answer, Machine};
 pub use process::{Running, checked, eventually, is_alive, signal};
 pub use samples::{edit_one_kernel, feature_ptx, small_kernels};
 pub use stand_ins::{DriverCall, driver_calls, stand_in_libraries};
 pub use tools::{corpus, cuobjdump, downloads, nvcc, ptxas, workspace};
+pub use workshop::Workshop;

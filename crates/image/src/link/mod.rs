@@ -85,7 +85,7 @@ impl Link {
             return Ok(link);
         }
         command.check_linker()?;
-        let mut flags = script.flags(command.driver);
+        let mut flags = script.flags(command.driver)?;
         if command.uses_sycl() {
             if command.uses_new_offload_driver() {
                 link.unsplit = Some(Unsplit::NewDriver);

@@ -11,8 +11,8 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use super::Driver;
-use crate::Result;
 use crate::scan::{BUNDLE_PREFIX, FATBIN_SECTIONS};
+use crate::{Error, Result};
 
 const SYCL_TARGETS: [&str; 5] = ["spir64", "spir64_gen", "spir64_x86_64", "nvptx64", "amdgcn"];
 
@@ -38,29 +38,25 @@ impl Script {
     }
 
     /// The arguments that make `driver` link with it.
-    pub fn flags(&self, driver: Driver) -> Vec<OsString> {
+    pub fn flags(&self, driver: Driver) -> Result<Vec<OsString>> {
         let path = self.0.as_os_str().as_bytes();
         let script = [b"--script=", path].concat();
+        let is_plain =
+            |b: &u8| !b.is_ascii() || b.is_ascii_alphanumeric() || b"/._-+@=".contains(b);
+        let holds_only = |extra: &[u8]| path.iter().all(|b| is_plain(b) || extra.contains(b));
         let flags = match driver {
             Driver::Ld => vec![script],
             Driver::Cc if path.contains(&b',') => vec![b"-Xlinker".into(), script],
             Driver::Cc => vec![[b"-Wl,", &script[..]].concat()],
-            Driver::Nvcc => vec![[b"-Xlinker=", &escape_for_nvcc(&script)[..]].concat()],
+            Driver::Nvcc if holds_only(b"") => vec![[b"-Xlinker=", &script[..]].concat()],
+            // nvcc pastes the value into a shell command, and garbles any more quoting than this.
+            Driver::Nvcc if holds_only(b" ,()") => {
+                vec![[b"-Xlinker=\"", &script[..], b"\""].concat()]
+            }
+            Driver::Nvcc => return Err(Error::PathTooOddForNvcc(self.0.clone())),
         };
-        flags.into_iter().map(OsString::from_vec).collect()
+        Ok(flags.into_iter().map(OsString::from_vec).collect())
     }
-}
-
-/// nvcc unescapes an option's value once itself, and then pastes it into a shell command.
-fn escape_for_nvcc(word: &[u8]) -> Vec<u8> {
-    let mut escaped = Vec::new();
-    for &byte in word {
-        if byte.is_ascii() && !byte.is_ascii_alphanumeric() && !b"/._-=+".contains(&byte) {
-            escaped.extend(br"\\\");
-        }
-        escaped.push(byte);
-    }
-    escaped
 }
 
 fn text() -> String {

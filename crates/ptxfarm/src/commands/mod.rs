@@ -5,10 +5,14 @@ mod compile;
 mod daemon;
 mod env;
 mod explain;
+mod link;
+mod pack;
 pub mod ptxas;
 mod run;
 mod shim;
+mod size;
 mod toolchain;
+pub mod wrapper;
 
 use std::ffi::OsString;
 use std::process::ExitCode;
@@ -34,6 +38,12 @@ pub enum Command {
     Compile(compile::Args),
     /// Say what recent calls compiled, and why
     Explain(explain::Args),
+    /// Run a link command so that device code of any size fits
+    Link(link::Args),
+    /// Write cubins and fatbins as linkable objects, with a C header to find them
+    Pack(pack::Args),
+    /// Show device bytes by object, architecture and kernel, and the room below each limit
+    Size(size::Args),
     /// Inspect, check or empty the store
     Cache(cache::Args),
     /// Install and list versions of ptxas
@@ -55,6 +65,9 @@ impl Command {
             Self::Shim(args) => return shim::run(&args),
             Self::Compile(args) => return compile::run(&args),
             Self::Explain(args) => explain::run(&args)?,
+            Self::Link(args) => return link::run(&args),
+            Self::Pack(args) => pack::run(args)?,
+            Self::Size(args) => size::run(&args)?,
             Self::Cache(args) => cache::run(&args)?,
             Self::Toolchain(command) => toolchain::run(command)?,
             Self::Stop => daemon::stop()?,
