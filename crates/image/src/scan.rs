@@ -13,6 +13,8 @@ use crate::fatbin::{self, ContainerHeader, EntryHeader};
 use crate::span::{Lazy, Span};
 use crate::{Error, Result};
 
+/// How a 64-bit little-endian ELF file starts.
+pub(crate) const ELF_64_LE: &[u8] = b"\x7fELF\x02\x01";
 /// Where `pack` puts images. GNU ld keeps `.lrodata.*` clear of host code by itself.
 pub(crate) const PACKED_SECTION: &str = ".lrodata.ptxfarm";
 /// Sections that hold fatbins; nvcc's `-rdc` fills the second.
@@ -146,10 +148,10 @@ pub(crate) struct Section<'a> {
 impl<'a> Object<'a> {
     /// `None` if `span` is neither a fatbin nor a 64-bit little-endian ELF file.
     pub fn recognise(name: &'a str, span: Span<'a>) -> Result<Option<Self>> {
-        let head = span.head(6)?;
+        let head = span.head(ELF_64_LE.len())?;
         let layout = if head.starts_with(&fatbin::MAGIC) {
             Layout::Fatbins
-        } else if head == b"\x7fELF\x02\x01" {
+        } else if head == ELF_64_LE {
             let cut_short = || Error::damaged(name, "its ELF headers are cut short or corrupt");
             Layout::of_elf(span).ok_or_else(cut_short)?
         } else {

@@ -58,6 +58,11 @@ impl Call {
         (call.table, call.output) = table.zip(output).ok_or(None)?;
         Ok(call)
     }
+
+    /// Textual IR, which clang takes in place of bitcode. It warns of a module without a triple.
+    pub fn empty_module(&self) -> String {
+        self.host.iter().map(|host| format!("target triple = \"{}\"\n", host.display())).collect()
+    }
 }
 
 /// `-name`, `--name` or either with `=value`.

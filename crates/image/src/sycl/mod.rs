@@ -116,8 +116,7 @@ pub fn wrap(program: &Path, arguments: &[OsString], cache: &dyn Cache) -> Result
     let folder = tempfile::Builder::new().prefix("shards").tempdir_in(&plan.folder)?;
     let builder = Builder::new(&plan, &call, &columns, cache, folder.path())?;
     let built = shard::in_parallel(&shards, jobs, |shard| builder.build(shard))?;
-    // An empty file is a valid module of textual IR, which clang takes whatever the file's name.
-    fs_err::write(&call.output, "")?;
+    fs_err::write(&call.output, call.empty_module())?;
     plan.add_to_link(built.iter().map(|shard| &*shard.object))?;
     let _removed_with_the_hook = folder.keep();
     Ok(Outcome::Split(Summary {

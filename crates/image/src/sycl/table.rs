@@ -6,8 +6,12 @@ use std::num::NonZeroUsize;
 use std::path::Path;
 
 use fs_err::File;
+use object::elf::{FileHeader64, SectionHeader64};
+use object::read::elf::SectionHeader;
+use object::{LittleEndian as LE, ReadRef};
 
-use crate::scan::{self, Layout, Object};
+use crate::fatbin::{self, ContainerHeader};
+use crate::scan::ELF_64_LE;
 use crate::shard::{self, Item};
 use crate::span::{Hashed, Span};
 use crate::{Error, Result};
@@ -111,17 +115,29 @@ impl Row {
     }
 }
 
-/// Refuses an image that is cut short, if its format can show that: SPIR-V, ELF or a fatbin.
+/// Refuses an image only if its own format shows it to be cut short: SPIR-V, ELF or a fatbin.
 fn check_whole(image: &File) -> Result<()> {
     const SPIRV_MAGIC: [u8; 4] = 0x0723_0203_u32.to_le_bytes();
-    let (name, span) = (image.path().display().to_string(), Span::whole(image)?);
-    if span.head(4)? == SPIRV_MAGIC && !spirv_is_whole(span)? {
-        return Err(Error::damaged(name, "its SPIR-V is cut short"));
-    }
-    match Object::recognise(&name, span)?.map(|object| object.layout) {
-        Some(Layout::Fatbins) => scan::fatbins(&name, span).take(1).try_for_each(|f| f.map(drop)),
-        _ => Ok(()),
-    }
+    let span = Span::whole(image)?;
+    let head = span.head(ContainerHeader::SIZE)?;
+    let whole = if head.starts_with(&SPIRV_MAGIC) {
+        spirv_is_whole(span)?
+    } else if head.starts_with(ELF_64_LE) {
+        elf_sections_fit(span).is_some()
+    } else {
+        !matches!(ContainerHeader::parse(&head, span.len), Err(fatbin::Error::Truncated(_)))
+    };
+    if whole { Ok(()) } else { Err(Error::damaged(image.path().display(), "it is cut short")) }
+}
+
+/// Checks nothing else, since Intel's ahead-of-time images are not quite valid ELF.
+fn elf_sections_fit(span: Span<'_>) -> Option<()> {
+    let lazy = &span.lazy();
+    let header: &FileHeader64<LE> = lazy.read_at(0).ok()?;
+    let sections: &[SectionHeader64<LE>] =
+        lazy.read_slice_at(header.e_shoff.get(LE), header.e_shnum.get(LE).into()).ok()?;
+    let mut ranges = sections.iter().filter_map(|section| section.file_range(LE));
+    ranges.all(|(offset, size)| size == 0 || span.part(offset, size).is_some()).then_some(())
 }
 
 /// After five words of header, each instruction starts with its opcode and its length in words.

@@ -4,6 +4,7 @@ mod commands;
 mod daemon;
 mod drop_in;
 mod faults;
+mod large_images;
 mod splitting;
 mod verification;
 

@@ -2,7 +2,7 @@
 
 use ptxfarm_testkit::Workshop;
 
-use crate::{assert_behind_host, assert_says, workshop};
+use super::{assert_behind_host, assert_says, workshop};
 
 const IMAGES: u32 = 6;
 
@@ -136,7 +136,7 @@ fn bad_input_and_a_full_disk_leave_nothing_behind() {
         ("sed -i 1d spir64.table", "spir64.table:1: malformed table of device images"),
         ("echo 'a|b' >>spir64.table", ":8: malformed table of device images: expected 3 columns"),
         ("rm k2.sym", "k2.sym"),
-        ("truncate -s -8 in/spir64.k1", "in/spir64.k1 is damaged: its SPIR-V is cut short"),
+        ("truncate -s -8 in/spir64.k1", "in/spir64.k1 is damaged: it is cut short"),
         ("head -c 900 runtime.o >in/spir64.k1", "in/spir64.k1 is damaged"),
         ("truncate -s 1M in/spir64.k1; trap '' XFSZ; ulimit -f 512", "is the disk full?"),
     ] {
@@ -146,6 +146,18 @@ fn bad_input_and_a_full_disk_leave_nothing_behind() {
         assert!(!work.path("app").exists());
         assert_eq!(work.ok("ls tmp"), "");
     }
+}
+
+#[test]
+fn images_in_unfamiliar_formats_are_not_judged() {
+    let work = sycl_workshop(&["spir64"]);
+    let mut unversioned_elf = work.bytes("runtime.o");
+    unversioned_elf[6] = 0;
+    work.write("in/spir64.k0", unversioned_elf);
+    work.write("in/spir64.k1", "");
+    work.write("in/spir64.k2", work.bytes("in/spir64.k3"));
+    work.ok(&link("", "spir64.table -o app"));
+    assert_eq!(descriptors(&work, "app"), [IMAGES]);
 }
 
 #[test]

@@ -2,7 +2,7 @@
 
 use ptxfarm_testkit::Workshop;
 
-use crate::{assert_behind_host, assert_says, cuda_workshop, section, workshop};
+use super::{assert_behind_host, assert_says, cuda_workshop, section, workshop};
 
 const OBJECTS: &str = "a.o bulk.o bulk.o registry.o";
 const RUNTIME: &str = r#"-Xlinker --wrap=__cudaRegisterFatBinary -L"$CUDA/lib" -lcudart_static"#;

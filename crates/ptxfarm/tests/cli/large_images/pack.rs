@@ -2,7 +2,7 @@
 
 use ptxfarm_testkit::Workshop;
 
-use crate::{assert_behind_host, assert_says, cuda_workshop};
+use super::{assert_behind_host, assert_says, cuda_workshop};
 
 const PACK: &str = "ptxfarm pack -o 'my pack' --shard-size 32KiB";
 const PROGRAM: &str = r#"-Wall -Wextra -Werror -I 'my pack' "$LARGE/find.c""#;

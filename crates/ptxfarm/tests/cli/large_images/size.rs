@@ -3,7 +3,7 @@
 use ptxfarm_testkit::Workshop;
 use serde_json::{Value, json};
 
-use crate::{assert_says, cuda_workshop, section};
+use super::{assert_says, cuda_workshop, section};
 
 const KERNEL: &str = "_Z8kernel_aPi";
 
@@ -70,7 +70,7 @@ fn room_reflects_where_the_device_code_lies() {
 
 #[test]
 fn sycl_images_count_against_their_own_limits() {
-    let work = crate::workshop();
+    let work = super::workshop();
     work.write("k.sym", "k\n");
     work.write("t", "[Code|Properties|Symbols]\nk.sym||k.sym\nk.sym||k.sym\n");
     work.ok(r#""$LARGE/fake-dpcpp/clang-offload-wrapper" -o=w.s -target=spir64 t; as w.s -o w.o"#);
