@@ -1,0 +1,86 @@
+//! Faults that no edit can mend, and what would help with each.
+
+use crate::isa::{Gpu, Suffix};
+use crate::printable;
+use crate::rules::{Adviser, Refusal};
+
+pub(crate) const ADVISERS: [Adviser; 5] =
+    [unknown_gpu, unsynchronised_warp, resource_limit, missing_feature, missing_rounding];
+
+fn unknown_gpu(refusal: &Refusal<'_>) -> Option<String> {
+    refusal.after("is not defined for option 'gpu-name'").next()?;
+    let name = refusal.quoted("Value '").next()?;
+    let toolchain = Gpu::parse(name).and_then(|gpu| refusal.toolchain(|it| it.knows(gpu)));
+    let name = printable(name.as_bytes());
+    Some(match toolchain {
+        Some(toolchain) => format!("{name} is known to {toolchain}"),
+        None => format!(
+            "no CUDA release that ptxfarm is tested with knows {name}; check its spelling, or set \
+             PTXFARM_PTXAS to a newer ptxas"
+        ),
+    })
+}
+
+fn unsynchronised_warp(refusal: &Refusal<'_>) -> Option<String> {
+    refusal.said("without '.sync'").then(|| {
+        "only the author knows which threads take part in a warp operation; write it with .sync \
+         and their mask, as __shfl_sync and __ballot_sync do"
+            .into()
+    })
+}
+
+fn resource_limit(refusal: &Refusal<'_>) -> Option<String> {
+    const REMEDIES: [(&str, &str); 8] = [
+        (
+            "too much shared data",
+            "use less static shared memory, or declare it `extern __shared__`, size it at launch \
+             and raise cudaFuncAttributeMaxDynamicSharedMemorySize",
+        ),
+        ("too much local data", "shrink the kernel's local arrays, or move them to global memory"),
+        (
+            "too much parameter space",
+            "put the large arguments in a buffer and pass a pointer to it",
+        ),
+        ("constant data", "constant memory holds 64 KiB; move the large tables to global memory"),
+        ("compiler-generated constants", "pass --disable-optimizer-constants to ptxas"),
+        ("with max regcount of", "raise the kernel's register limit, or cap its callee's to match"),
+        ("Insufficient registers", "raise -maxrregcount, or loosen the kernel's launch bounds"),
+        ("Register allocation failed", "raise -maxrregcount, or loosen the kernel's launch bounds"),
+    ];
+    REMEDIES.iter().find(|(message, _)| refusal.said(message)).map(|&(_, remedy)| remedy.into())
+}
+
+fn missing_feature(refusal: &Refusal<'_>) -> Option<String> {
+    let needed =
+        refusal.after("requires .target ").filter_map(Gpu::parse).max_by_key(|it| it.number);
+    if let Some(needed) = needed {
+        return Some(match refusal.gpu.filter(|gpu| gpu.number >= needed.number) {
+            Some(gpu) => {
+                format!("the module's .target is too low for its code; generate it for {gpu}")
+            }
+            None => format!(
+                "this code needs {needed} or later; compile for such a GPU, or guard the code with \
+                 __CUDA_ARCH__ and give older GPUs another way"
+            ),
+        });
+    }
+    let target = refusal.after("not supported on .target '").find_map(Gpu::parse)?;
+    let exact = refusal.gpu.unwrap_or(target).with(Suffix::Exact);
+    Some(if exact.number >= 90 && target != exact {
+        format!(
+            "{target} lacks this instruction; if it is specific to this GPU, generate and compile \
+             the module for {exact}, and otherwise for a GPU that has it"
+        )
+    } else {
+        format!(
+            "{target} lacks this instruction; generate and compile the module for a GPU that has it"
+        )
+    })
+}
+
+fn missing_rounding(refusal: &Refusal<'_>) -> Option<String> {
+    refusal.said("Rounding modifier").then(|| {
+        "each rounding gives another result, so the compiler must choose: .rn, .rz, .rm or .rp"
+            .into()
+    })
+}

@@ -1,0 +1,42 @@
+//! Mends the PTX that compilers get wrong, without changing what it means.
+//!
+//! This crate runs nothing. Its caller runs ptxas, hands each refusal to a [`Mender`], and tries
+//! the edited text, until ptxas accepts it or no rule applies.
+//!
+//! ```
+//! use ptxfarm_repair::{Mender, Setting};
+//!
+//! let mut mender = Mender::new(b"not.rn.b32 %r1, %r2;", Setting::default());
+//! let log = b"ptxas k.ptx, line 1; error   : Illegal rounding modifier for instruction 'not'";
+//! mender.mend(log)?;
+//! assert_eq!(mender.text(), b"not.b32 %r1, %r2;");
+//! # Ok::<(), ptxfarm_repair::Stuck>(())
+//! ```
+
+mod advice;
+mod debug_line;
+mod diagnosis;
+mod diff;
+mod draft;
+mod isa;
+mod mender;
+mod names;
+mod rules;
+
+pub use debug_line::BadLineTable;
+pub use mender::{MAX_ROUNDS, Mender, Repair, Setting, Stuck};
+
+/// The user's bytes as one line that is safe to print, cut short if they are long.
+pub fn printable(text: &[u8]) -> String {
+    const LONGEST: usize = 160;
+    let mut characters = bstr::ByteSlice::chars(text).map(|character| match character {
+        '\t' => ' ',
+        control if control.is_control() => char::REPLACEMENT_CHARACTER,
+        other => other,
+    });
+    let mut shown: String = characters.by_ref().take(LONGEST).collect();
+    if characters.next().is_some() {
+        shown.push_str("...");
+    }
+    shown
+}

@@ -1,0 +1,163 @@
+//! Faults of every kind, put at random places in valid modules: the repaired code is the original's.
+
+use std::ops::Range;
+use std::process::Command;
+
+use bstr::{BString, ByteSlice};
+use proptest::prelude::*;
+use proptest::sample::Index;
+use proptest::test_runner::{Config, RngSeed, TestRunner};
+use ptxfarm_ptx::{Item, ItemKind, Lexer, Linkage, Token, TokenKind, lex, outline};
+
+use crate::harness::{Ptxas, program};
+
+const PTXAS: Ptxas<'static> = Ptxas("13.0 -arch=sm_90");
+
+/// Spoils a module at a place of its choice, if it has one.
+type Fault = fn(&mut Vec<u8>, Index) -> Option<()>;
+
+/// Those that read the module's structure come before those that blur it.
+const FAULTS: [Fault; 10] =
+    [assert_fail, late_definition, suffix, version, rounding, name, path, comment, mark, nul];
+
+fn pick<T>(place: Index, candidates: impl Iterator<Item = T>) -> Option<T> {
+    let mut candidates: Vec<_> = candidates.collect();
+    (!candidates.is_empty()).then(|| candidates.swap_remove(place.index(candidates.len())))
+}
+
+fn token(ptx: &[u8], place: Index, fits: impl Fn(Token<'_>) -> bool) -> Option<Range<usize>> {
+    pick(place, lex(ptx).filter(|&token| fits(token)).map(|token| token.range()))
+}
+
+fn put(ptx: &mut Vec<u8>, range: Range<usize>, text: impl AsRef<[u8]>) -> Option<()> {
+    ptx.splice(range, text.as_ref().iter().copied());
+    Some(())
+}
+
+fn is_named(ptx: &[u8], item: &Item, name: &[u8]) -> bool {
+    item.name.clone().is_some_and(|own| &ptx[own] == name)
+}
+
+fn assert_fail(ptx: &mut Vec<u8>, _: Index) -> Option<()> {
+    let item = outline(ptx).find(|item| is_named(ptx, item, b"__assert_fail"))?;
+    put(ptx, item.body?, ";")?;
+    put(ptx, item.range.start..item.range.start, ".extern ")
+}
+
+fn late_definition(ptx: &mut Vec<u8>, place: Index) -> Option<()> {
+    let functions =
+        outline(ptx).filter(|item| item.kind == ItemKind::Function && item.body.is_some());
+    let item = pick(place, functions)?;
+    let definition: Vec<_> = ptx.drain(item.range).collect();
+    ptx.extend([b"\n", &definition[..], b"\n"].concat());
+    Some(())
+}
+
+fn suffix(ptx: &mut Vec<u8>, place: Index) -> Option<()> {
+    let target = token(ptx, place, |it| it.text.starts_with(b"sm_"))?;
+    put(ptx, target.end..target.end, "a")
+}
+
+fn version(ptx: &mut Vec<u8>, place: Index) -> Option<()> {
+    let number = outline(ptx).next()?.name?;
+    put(ptx, number, place.get(&["3.2", "6.0", "6.7", "7.9", "9.1", "23.0"]))
+}
+
+fn rounding(ptx: &mut Vec<u8>, place: Index) -> Option<()> {
+    let exact = ["and.", "or.", "xor.", "not.", "shl.", "add.s", "sub.s", "neg.s", "cvt.u64.u32"];
+    let opcode = token(ptx, place, |it| {
+        it.kind == TokenKind::Word
+            && exact.iter().any(|op| ptx[it.start..].starts_with(op.as_bytes()))
+    })?;
+    put(ptx, opcode.end..opcode.end, place.get(&[".rn", ".rz", ".rm", ".rp", ".rni"]))
+}
+
+fn name(ptx: &mut Vec<u8>, place: Index) -> Option<()> {
+    let private = outline(ptx)
+        .filter(|item| {
+            item.linkage == Linkage::Private && matches!(item.kind, ItemKind::Variable(_))
+        })
+        .filter_map(|item| item.name);
+    let local = outline(ptx).filter_map(|item| item.body).flat_map(|body| Lexer::within(ptx, body));
+    let local =
+        local.filter(|it| it.text.starts_with(b"$L__BB") || it.text.contains_str("_param_"));
+    let old = ptx[pick(place, private.chain(local.map(|it| it.range())))?].to_vec();
+    let (head, tail) =
+        *place.get(&[("", ".1"), (".", ""), ("ns::", ""), ("é", "-b.c"), ("", "@plt")]);
+    let new = [head.as_bytes(), &old, tail.as_bytes()].concat();
+    *ptx = lex(ptx).flat_map(|it| if it.text == old { &new } else { it.text }).copied().collect();
+    Some(())
+}
+
+fn path(ptx: &mut Vec<u8>, place: Index) -> Option<()> {
+    let paths = outline(ptx).filter(|item| item.kind == ItemKind::File);
+    let item = pick(place, paths)?;
+    let path = Lexer::within(ptx, item.range).find(|token| token.kind == TokenKind::String)?;
+    let at = path.start + 1 + place.index(path.text.len() - 1);
+    put(ptx, at..at, "ü")
+}
+
+fn comment(ptx: &mut Vec<u8>, place: Index) -> Option<()> {
+    let blank = token(ptx, place, |it| it.kind == TokenKind::Whitespace)?;
+    put(ptx, blank.start..blank.start, place.get(&[" /* 世界 */", " // \"naïve\n", " /*\n*é/ */"]))
+}
+
+fn mark(ptx: &mut Vec<u8>, _: Index) -> Option<()> {
+    put(ptx, 0..0, "\u{feff}")
+}
+
+fn nul(ptx: &mut Vec<u8>, place: Index) -> Option<()> {
+    let end = ptx.len();
+    put(ptx, end..end, place.get(&["\0", "\0\n", "\0\0\0"]))
+}
+
+fn valid_modules() -> Vec<Vec<u8>> {
+    let corpus = ptxfarm_testkit::corpus();
+    let folder = tempfile::tempdir().unwrap();
+    let compiled = ["calls", "syscalls"].map(|name| {
+        let nvcc = Command::new(ptxfarm_testkit::nvcc())
+            .args(["-arch=sm_90", "-lineinfo", "-ptx"])
+            .current_dir(&folder)
+            .arg(corpus.join(format!("features/{name}.cu")))
+            .output()
+            .unwrap();
+        assert!(nvcc.status.success(), "{}", nvcc.stderr.as_bstr());
+        std::fs::read(folder.path().join(format!("{name}.ptx"))).unwrap()
+    });
+    let written = ["dpcpp_assert_fail", "rounding_on_integers", "dotted_private_name"]
+        .map(|name| std::fs::read(corpus.join(format!("repair/{name}.fixed.ptx"))).unwrap());
+    compiled.into_iter().chain(written).collect()
+}
+
+#[test]
+fn the_repaired_code_is_the_original() {
+    let originals: Vec<_> = valid_modules()
+        .into_iter()
+        .map(|ptx| (program(&PTXAS.assemble(&ptx).unwrap()), ptx))
+        .collect();
+    let faults = prop::collection::vec((0..FAULTS.len(), any::<Index>()), 1..7);
+    let config = Config {
+        cases: 48,
+        rng_seed: RngSeed::Fixed(4),
+        failure_persistence: None,
+        ..Config::default()
+    };
+    let outcome =
+        TestRunner::new(config).run(&(0..originals.len(), faults), |(module, mut faults)| {
+            let (expected, mut ptx) = originals[module].clone();
+            faults.sort_by_key(|&(kind, _)| kind);
+            // A second dose of these would be another kind of fault.
+            faults.dedup_by(|one, other| one.0 == other.0 && [0, 2, 5, 8].contains(&one.0));
+            for (kind, place) in faults {
+                FAULTS[kind](&mut ptx, place);
+            }
+            let mended = PTXAS.repair(&ptx, false).map_err(TestCaseError::fail)?;
+            prop_assert!(
+                program(&mended.cubin) == expected,
+                "{}",
+                BString::from(mended.mender.diff())
+            );
+            Ok(())
+        });
+    outcome.unwrap();
+}
