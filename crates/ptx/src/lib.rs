@@ -1,13 +1,18 @@
 //! PTX as text: tokens, top-level items and their byte ranges.
 //!
-//! Nothing here models instructions, so PTX from a future release reads as well as today's. No
-//! function fails or recurses: what makes no sense comes back as an `Unknown` token or item.
+//! Nothing here models instructions, so PTX from a future release reads as well as today's. Lexing
+//! and outlining never fail or recurse: what makes no sense comes back as an `Unknown` token or item.
 
 mod files;
 mod lex;
+mod locations;
+mod names;
 mod outline;
 mod scan;
+mod survey;
 
 pub use files::{pin_source_files, source_files};
 pub use lex::{Lexer, Token, TokenKind, integer, lex};
+pub use locations::{Locations, Place};
 pub use outline::{Item, ItemKind, Linkage, Outline, Space, outline};
+pub use survey::{Irregular, Survey, survey};

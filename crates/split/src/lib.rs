@@ -1,73 +1,28 @@
-#![allow(missing_docs)]
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Layout;
-impl Layout {
-    pub fn all() -> impl Iterator<Item = Layout> {
-        [Layout].into_iter()
-    }
-    pub fn name(self) -> &'static str {
-        "x"
-    }
-    pub fn named(_: &str) -> Option<Layout> {
-        None
-    }
-}
-pub struct Setting {
-    pub layout: Layout,
-    pub options: Vec<String>,
-}
-#[derive(Debug, thiserror::Error)]
-#[error("no")]
-pub struct Unsplittable;
-impl Unsplittable {
-    pub fn recompile(&self) -> &[usize] {
-        &[]
-    }
-}
-pub fn admits(_: &[String]) -> Result<(), Unsplittable> {
-    Err(Unsplittable)
-}
-pub fn probes(_: &[String], _: &[u8]) -> Vec<Vec<u8>> {
-    vec![]
-}
-pub struct Plan;
-pub struct Unit {
-    pub key: blake3::Hash,
-    pub name: String,
-    pub is_kernel: bool,
-    pub weight: u64,
-    pub body: blake3::Hash,
-    pub callees: blake3::Hash,
-    pub globals: blake3::Hash,
-}
-impl Plan {
-    pub fn new(_: bytes::Bytes, _: Setting) -> Result<Plan, Unsplittable> {
-        Err(Unsplittable)
-    }
-    pub fn units(&self) -> &[Unit] {
-        &[]
-    }
-    pub fn witnesses(&self) -> Vec<usize> {
-        vec![]
-    }
-    pub fn overhead(&self) -> u64 {
-        0
-    }
-    pub fn batch(&self, _: &[usize]) -> Vec<u8> {
-        vec![]
-    }
-    pub fn merge(&self, _: &[bytes::Bytes]) -> Result<Merged, Unsplittable> {
-        Err(Unsplittable)
-    }
-}
-pub struct Merged {
-    pub cubin: Vec<u8>,
-    pub log: Vec<u8>,
-}
-pub fn harvest(_: bytes::Bytes, _: Setting, _: &[u8], _: &[u8]) -> Result<Vec<Part>, Unsplittable> {
-    Err(Unsplittable)
-}
-pub struct Part {
-    pub key: blake3::Hash,
-    pub blob: Vec<u8>,
-}
+//! Compiles a module in parts, with the very result that ptxas gives for the whole.
+//!
+//! A [`Plan`] divides a module into keyed [`Unit`]s. Those not yet cached go into a
+//! [`batch`](Plan::batch), an ordinary module for ptxas. [`harvest`] cuts its cubin and log into
+//! [`Part`]s, and [`Plan::merge`] joins parts of any batches. Nothing here does I/O, and nothing
+//! reports an error in the PTX: after [`Unsplittable`], compile the module whole.
+//!
+//! In every log given or returned, the input's path is the single byte 0.
+
+mod batch;
+mod coordinates;
+mod error;
+mod keys;
+mod line_info;
+mod log;
+mod module;
+mod options;
+mod parts;
+mod plan;
+mod probes;
+mod witnesses;
+
+pub use error::Unsplittable;
+pub use options::{Setting, admits};
+pub use parts::{Merged, Part, harvest};
+pub use plan::{Plan, Unit};
+pub use probes::probes;
+pub use ptxfarm_cubin::Layout;

@@ -1,5 +1,6 @@
 //! Real toolchains and shared fixtures for tests and benchmarks. Everything here panics on failure.
 
+mod generated;
 mod machine;
 mod process;
 mod samples;
@@ -7,6 +8,7 @@ mod stand_ins;
 mod tools;
 mod workshop;
 
+pub use generated::{Generated, Recipe};
 pub use machine::{Answer, Machine};
 pub use process::{Running, checked, eventually, is_alive, signal};
 pub use samples::{edit_one_kernel, feature_ptx, small_kernels};

@@ -1,0 +1,149 @@
+//! Properties that a module has if any one of its functions does.
+//!
+//! A cubin shows them only for all its functions together, so a piece cannot say "I use textures",
+//! only "someone in my batch did". That bounds the merged value from above. It is bounded from
+//! below by each batch whose members are all still there. A merge goes ahead if the bounds meet.
+
+use std::collections::{BTreeSet, HashMap};
+
+use serde::{Deserialize, Serialize};
+
+use crate::attributes::records;
+use crate::piece::Piece;
+use crate::{Error, Result, misfit};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) enum Property {
+    /// How special the instructions are: 1 for most, 2 for textures and others, 4 for `wgmma`.
+    InstructionClass,
+    TensorMaps,
+    /// A mask of the related GPUs that can run the code as it is.
+    Siblings,
+    /// Whether live code has the address of a shared variable, which erases the symbol for it.
+    SharedBaseErased,
+    /// A digest of what is not known to depend on the functions. All pieces must agree on it.
+    Constants,
+}
+
+const VARYING: [Property; 4] = [
+    Property::InstructionClass,
+    Property::TensorMaps,
+    Property::Siblings,
+    Property::SharedBaseErased,
+];
+
+impl Property {
+    /// The one that this attribute of `.nv.compat` holds, or `None` if the merger doesn't know it.
+    pub fn of_attribute(attribute: u8) -> Option<Self> {
+        match attribute {
+            0x02 => Some(Self::InstructionClass),
+            0x03 => Some(Self::TensorMaps),
+            0x0b => Some(Self::Siblings),
+            0x05..=0x07 | 0x09 | 0x0c..=0x0e => Some(Self::Constants),
+            _ => None,
+        }
+    }
+
+    fn join(self, a: u64, b: u64) -> u64 {
+        if self == Self::Siblings { a & b } else { a.max(b) }
+    }
+
+    /// Whether an empty kernel has this value too, so that it needs no proof.
+    fn is_least(self, value: u64, sm: u8) -> bool {
+        match (self, sm) {
+            (Self::InstructionClass, _) => value == 1,
+            (Self::Siblings, 100) => value == 0x09,
+            (Self::Siblings, 120) => value == 0x50,
+            _ => value == 0,
+        }
+    }
+}
+
+/// The functions of one batch among which is the cause of a value.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub(crate) struct Group {
+    digest: [u8; 16],
+    size: u32,
+}
+
+impl Group {
+    pub fn of<'a>(keys: impl Iterator<Item = &'a blake3::Hash>) -> Self {
+        let mut hasher = blake3::Hasher::new();
+        let size = keys.map(|key| _ = hasher.update(key.as_bytes())).count() as u32;
+        let mut digest = [0; 16];
+        hasher.finalize_xof().fill(&mut digest);
+        Self { digest, size }
+    }
+}
+
+/// What a piece's batch showed. With no group, the piece is known not to be the cause.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub(crate) struct Claim {
+    pub property: Property,
+    pub value: u64,
+    pub group: Option<Group>,
+}
+
+/// The module's value of `property`, or `None` if no piece speaks of it.
+pub(crate) fn value(property: Property, pieces: &[Piece]) -> Option<u64> {
+    claims(property, pieces).map(|(_, claim)| claim.value).reduce(|a, b| property.join(a, b))
+}
+
+/// Checks that each [`value`] is proven.
+pub(crate) fn check(pieces: &[Piece], sm: u8) -> Result<()> {
+    let constants = value(Property::Constants, pieces);
+    if claims(Property::Constants, pieces).any(|(_, claim)| Some(claim.value) != constants) {
+        return misfit("their headers differ");
+    }
+    // Compiling a piece again takes it out of its group, which may have proved something else.
+    let mut stale = BTreeSet::new();
+    while let Some(more) = VARYING.iter().find_map(|&it| doubts(it, pieces, &stale, sm)) {
+        stale.extend(more);
+    }
+    if stale.is_empty() { Ok(()) } else { Err(Error::Undetermined(stale.into_iter().collect())) }
+}
+
+/// The pieces, other than `stale` ones, that claim more than is proven.
+fn doubts(
+    property: Property,
+    pieces: &[Piece],
+    stale: &BTreeSet<usize>,
+    sm: u8,
+) -> Option<Vec<usize>> {
+    let claims = || claims(property, pieces).filter(|(index, _)| !stale.contains(index));
+    let mut present = HashMap::<Group, u32>::new();
+    for group in claims().filter_map(|(_, claim)| claim.group) {
+        *present.entry(group).or_default() += 1;
+    }
+    let is_whole = |claim: &Claim| claim.group.is_some_and(|group| present[&group] == group.size);
+    let proven = claims().filter(|(_, claim)| is_whole(claim)).map(|(_, claim)| claim.value);
+    let proven = proven.reduce(|a, b| property.join(a, b));
+    let is_doubtful = |value| match proven {
+        Some(proven) => property.join(proven, value) != proven,
+        None => !property.is_least(value, sm),
+    };
+    let doubts: Vec<_> = claims().filter(|(_, it)| is_doubtful(it.value)).map(|it| it.0).collect();
+    (!doubts.is_empty()).then_some(doubts)
+}
+
+fn claims(property: Property, pieces: &[Piece]) -> impl Iterator<Item = (usize, &Claim)> {
+    pieces.iter().enumerate().filter_map(move |(index, piece)| {
+        Some((index, piece.claims.iter().find(|claim| claim.property == property)?))
+    })
+}
+
+/// Writes the module's values into a copy of `.nv.compat`.
+pub(crate) fn rewrite_compatibility(data: &mut [u8], pieces: &[Piece]) -> Result<()> {
+    for record in records(data)? {
+        let property = Property::of_attribute(record.attribute);
+        if let Some(property) = property.filter(|&property| property != Property::Constants)
+            && let Some(value) = value(property, pieces)
+        {
+            data[record.value]
+                .iter_mut()
+                .zip(value.to_le_bytes())
+                .for_each(|(to, from)| *to = from);
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,69 @@
+//! What differs between releases of ptxas.
+
+/// One release's way of laying out a cubin.
+///
+/// No version number selects it. A toolchain gets the first layout under which a probe module
+/// merges exactly, so a new release is split if it writes cubins as a known one does.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Layout {
+    name: &'static str,
+    /// Code reaches globals and externs through slots in `.nv.constant4`, not by relocations.
+    address_table: bool,
+    /// `.nv.info` ends with every kernel's stack size, rather than keeping each with its kernel.
+    pub(crate) stack_sizes_last: bool,
+    /// From sm_90 on, the gap after `.shstrtab` grows with each function's name.
+    pub(crate) gap_per_function: bool,
+    /// From sm_90 on, the string tables hold only names in use, in the order of their users.
+    pub(crate) tidy_strings: bool,
+    /// `.strtab` has names for what is in a kernel's constant banks.
+    pub(crate) names_constant_banks: bool,
+}
+
+const LAYOUTS: [Layout; 3] = [
+    Layout {
+        name: "12.9",
+        address_table: true,
+        stack_sizes_last: true,
+        gap_per_function: true,
+        tidy_strings: false,
+        names_constant_banks: false,
+    },
+    Layout {
+        name: "13.5",
+        address_table: true,
+        stack_sizes_last: true,
+        gap_per_function: false,
+        tidy_strings: true,
+        names_constant_banks: false,
+    },
+    Layout {
+        name: "11.8",
+        address_table: false,
+        stack_sizes_last: false,
+        gap_per_function: false,
+        tidy_strings: false,
+        names_constant_banks: true,
+    },
+];
+
+impl Layout {
+    /// Every known layout, the likeliest first.
+    pub fn all() -> impl Iterator<Item = Layout> {
+        LAYOUTS.into_iter()
+    }
+
+    /// The oldest release seen to have it.
+    pub fn name(self) -> &'static str {
+        self.name
+    }
+
+    /// The layout with this [`name`](Self::name).
+    pub fn named(name: &str) -> Option<Layout> {
+        Self::all().find(|layout| layout.name == name)
+    }
+
+    /// Whether a whole program's code holds offsets into a table of the module's addresses.
+    pub fn has_address_table(self) -> bool {
+        self.address_table
+    }
+}

@@ -1,0 +1,160 @@
+//! Writes the module that ptxas compiles for some of the units.
+
+use std::collections::BTreeSet;
+use std::fmt::Write;
+
+use ptxfarm_ptx::{Lexer, Space, TokenKind};
+
+use crate::module::{EntryId, SymbolId};
+use crate::plan::{Couplings, Plan, Reach};
+
+/// Starts the name of a stub: a kernel that only makes a batch's [`Couplings`] the module's.
+pub(crate) const STUB_PREFIX: &str = "__ptxfarm_stub";
+/// Starts a batch whose residue is not the module's, and so not worth keeping.
+pub(crate) const WITHOUT_RESIDUE: &[u8] = b"// Kernels only.\n";
+
+impl Plan {
+    /// An ordinary module that holds these units, to be compiled with the plan's options.
+    ///
+    /// # Panics
+    ///
+    /// If an index is not a unit's.
+    pub fn batch(&self, units: &[usize]) -> Vec<u8> {
+        let units: BTreeSet<_> = units.iter().copied().collect();
+        let has_residue = units.iter().any(|&unit| !self.units()[unit].is_kernel);
+        let kernels: Vec<_> = units.iter().filter_map(|&unit| self.kernels.get(unit)).collect();
+        let stubs = self.stubs(&kernels, has_residue);
+
+        let mut entries = self.common.clone();
+        entries.extend(units.iter().flat_map(|&unit| &self.reach(unit).entries));
+        entries.extend(self.line_info.strings.filter(|_| has_residue));
+        if !stubs.is_empty() {
+            entries
+                .extend(self.couplings.externs().flat_map(|it| &self.module.symbols[it].entries));
+        }
+        entries.sort_unstable();
+        entries.dedup();
+
+        let mut batch = Vec::with_capacity(self.size(&entries) as usize + entries.len() + 4096);
+        if !has_residue {
+            batch.extend(WITHOUT_RESIDUE);
+        }
+        for &entry in &entries {
+            batch.extend(self.module.text(entry));
+            batch.push(b'\n');
+        }
+        stubs.iter().rev().for_each(|stub| batch.extend(stub.as_bytes()));
+        if !has_residue {
+            self.write_inlined_names(&entries, &mut batch);
+        }
+        batch
+    }
+
+    /// The stubs that a batch of `kernels` needs, in compile order.
+    fn stubs(&self, kernels: &[&Reach], has_residue: bool) -> Vec<String> {
+        let (module, wanted) = (&self.module, &self.couplings);
+        let own = Couplings::of(module, self.layout, kernels.iter().copied());
+        let needs_table = has_residue
+            || own.externs().next().is_some()
+            || kernels.iter().any(|kernel| kernel.names(module, Space::Global));
+        let has_table = own.leading_externs == wanted.leading_externs
+            && own.trailing_externs == wanted.trailing_externs;
+        if !kernels.is_empty()
+            && (has_table || !needs_table)
+            && own.has_locations == wanted.has_locations
+            && (own.has_inlining == wanted.has_inlining || !has_residue)
+        {
+            return Vec::new();
+        }
+        let mut labels = module.entries.iter().flat_map(|entry| &entry.locations.labels);
+        let label = (has_residue && wanted.has_inlining).then(|| labels.next()).flatten();
+        let label = label.map(|label| &module.ptx[label.clone()]);
+        let file = wanted.has_locations.then_some(self.line_info.some_file);
+        let calls =
+            [&wanted.leading_externs[..]].into_iter().chain(wanted.trailing_externs.chunks(1));
+        let named = calls.zip(0..).map(|(calls, number)| (format!("{STUB_PREFIX}{number}"), calls));
+        named.map(|(name, calls)| self.stub(&name, calls, file, label) + "\n").collect()
+    }
+
+    /// Whether a kernel is exactly a stub, and so adds nothing of its own to the module.
+    pub(crate) fn is_stub(&self, kernel: &Reach) -> bool {
+        let Some(definition) = self.module.symbols[kernel.root].definition else { return false };
+        let (name, locations) =
+            (self.name(kernel.root), &self.module.entries[definition].locations);
+        name.starts_with(STUB_PREFIX) && {
+            let externs: Vec<_> = kernel.externs(&self.module).collect();
+            let file = locations.places.first().map(|place| place.file);
+            let label = locations.labels.first().map(|label| &self.module.ptx[label.clone()]);
+            self.stub(name, &externs, file, label).as_bytes() == self.module.text(definition)
+        }
+    }
+
+    fn stub(
+        &self,
+        name: &str,
+        calls: &[SymbolId],
+        file: Option<u32>,
+        label: Option<&[u8]>,
+    ) -> String {
+        let mut stub = format!(".entry {name}()\n{{\n");
+        if let Some(file) = file {
+            _ = writeln!(stub, ".loc {file} 1 1");
+            if let Some(label) = label.map(<[u8]>::escape_ascii) {
+                // ptxas 11.8 crashes on a kernel that is nothing but an inlined return.
+                let origin = format!("function_name {label}, inlined_at {file} 1 1");
+                _ = writeln!(
+                    stub,
+                    "membar.gl;\n.loc {file} 2 1, {origin}\nmembar.gl;\n.loc {file} 3 1"
+                );
+            }
+        }
+        calls.iter().for_each(|&callee| self.write_call(callee, &mut stub));
+        stub + "ret;\n}"
+    }
+
+    /// Writes a call whose arguments are copies of the prototype's parameters.
+    fn write_call(&self, callee: SymbolId, to: &mut String) {
+        let item = &self.module.entries[self.module.symbols[callee].entries[0]].item;
+        let name_start = item.name.as_ref().map_or(0, |name| name.start);
+        let (mut results, mut arguments) = (Vec::new(), Vec::new());
+        let mut in_parameter = false;
+        to.push_str("{\n");
+        for token in Lexer::within(&self.module.ptx, item.range.clone()).code() {
+            in_parameter |= token.is(".param") || token.is(".reg");
+            match token.kind {
+                _ if !in_parameter => {}
+                TokenKind::Punct(b',' | b')') => {
+                    in_parameter = false;
+                    to.push_str(";\n");
+                }
+                TokenKind::Word => {
+                    let name = format!("{STUB_PREFIX}_{}", results.len() + arguments.len());
+                    to.push_str(&name);
+                    if token.start < name_start { &mut results } else { &mut arguments }.push(name);
+                }
+                _ => _ = write!(to, "{} ", token.text.escape_ascii()),
+            }
+        }
+        let results =
+            if results.is_empty() { String::new() } else { format!("({}), ", results.join(", ")) };
+        _ = writeln!(
+            to,
+            "call.uni {results}{}, ({});\n}}",
+            self.name(callee),
+            arguments.join(", ")
+        );
+    }
+
+    /// Writes a `.debug_str` with only the labels that `entries` need. Parts do not hold its text.
+    fn write_inlined_names(&self, entries: &[EntryId], batch: &mut Vec<u8>) {
+        let labels = entries.iter().flat_map(|&entry| &self.module.entries[entry].locations.labels);
+        let labels: BTreeSet<_> = labels.map(|label| &self.module.ptx[label.clone()]).collect();
+        if !labels.is_empty() {
+            batch.extend(b".section .debug_str\n{\n");
+            for label in labels {
+                batch.extend(label.iter().chain(b":\n.b8 102,0\n"));
+            }
+            batch.extend(b"}\n");
+        }
+    }
+}

@@ -1,0 +1,197 @@
+//! Translates what a key leaves out: line numbers, source files, inlined names and file tags.
+//!
+//! A part holds them in a neutral form, mostly as indexes into lists of what its unit mentions.
+//! Units with the same key have lists of the same shape, so a part made in one module can be read
+//! in the terms of another.
+
+use std::cell::OnceCell;
+use std::collections::HashMap;
+use std::hash::Hash;
+
+use ptxfarm_cubin::Translation;
+
+use crate::keys::Digest;
+use crate::module::EntryId;
+use crate::plan::Plan;
+
+/// Stands for the file tag in a neutral name or message.
+const TAG: &str = "\u{1}";
+
+pub(crate) struct Coordinates<'a> {
+    plan: &'a Plan,
+    name: &'a str,
+    entries: &'a [EntryId],
+    pub tag: Option<&'a str>,
+    /// For each entry, how many lines those before it have.
+    line_counts: OnceCell<Vec<u32>>,
+    sources: OnceCell<Sources>,
+}
+
+/// What a unit's `.loc` directives mention.
+#[derive(Default)]
+struct Sources {
+    files: Numbered<u32>,
+    /// Offsets in `.debug_str`.
+    names: Numbered<u32>,
+    /// For each directive's place: its index in `files`, its line, and its index in `names`.
+    places: Vec<(u32, u32, Option<u32>)>,
+    /// The distinct pairs of file index and line, sorted.
+    lines: Vec<(u32, u32)>,
+}
+
+/// Numbers values in order of appearance.
+#[derive(Default)]
+struct Numbered<T> {
+    values: Vec<T>,
+    numbers: HashMap<T, u32>,
+}
+
+impl<T: Copy + Eq + Hash> Numbered<T> {
+    fn add(&mut self, value: T) -> u32 {
+        *self.numbers.entry(value).or_insert_with(|| {
+            self.values.push(value);
+            self.values.len() as u32 - 1
+        })
+    }
+}
+
+impl<'a> Coordinates<'a> {
+    pub fn new(plan: &'a Plan, unit: usize) -> Self {
+        let entries = &plan.reach(unit).entries;
+        // The residue's key covers its tags.
+        let tags = entries.iter().filter(|_| unit < plan.kernels.len());
+        let tag = tags.filter_map(|&entry| plan.module.tag(entry)).next();
+        let name = plan.name(plan.reach(unit).root);
+        Self { plan, name, entries, tag, line_counts: OnceCell::new(), sources: OnceCell::new() }
+    }
+
+    /// Covers which source lines are equal and which come first, but not their numbers.
+    pub fn digest(&self) -> blake3::Hash {
+        let sources = self.sources();
+        let mut digest = Digest::new();
+        // Within one function, ptxas takes equal lines of two files for the same line.
+        let mut alike = Numbered::default();
+        for &(file, line, name) in &sources.places {
+            let rank = sources.lines.partition_point(|&other| other < (file, line)) as u32;
+            let name_or_none = name.map_or(0, |name| name + 1);
+            for number in [file, rank, (line == 0).into(), name_or_none, alike.add((name, line))] {
+                digest.number(number as usize);
+            }
+        }
+        digest.finish()
+    }
+
+    fn sources(&self) -> &Sources {
+        self.sources.get_or_init(|| {
+            let Plan { module, line_info, .. } = self.plan;
+            let mut sources = Sources::default();
+            for locations in self.entries.iter().map(|&entry| &module.entries[entry].locations) {
+                let offsets =
+                    locations.labels.iter().map(|it| line_info.offset(&module.ptx[it.clone()]));
+                let names: Vec<_> =
+                    offsets.map(|it| sources.names.add(it.unwrap_or_default())).collect();
+                for place in &locations.places {
+                    let name = place.label.map(|label| names[label as usize]);
+                    sources.places.push((sources.files.add(place.file), place.line, name));
+                }
+            }
+            sources.lines = sources.places.iter().map(|&(file, line, _)| (file, line)).collect();
+            sources.lines.sort_unstable();
+            sources.lines.dedup();
+            sources
+        })
+    }
+
+    /// Translates the line number that a name or a message may hold.
+    fn translate_line_in(&self, text: &mut String, by: &impl Translation) -> Option<()> {
+        let is_copy = |of: &str| text[1..].strip_prefix(of).is_some_and(|it| it.starts_with('$'));
+        let marker = match text.as_bytes() {
+            // A function's own shared variable, as in `$__tile__20`.
+            [b'$', b'_', b'_', ..] if !text.starts_with("$__internal_") && !is_copy(self.name) => {
+                "__"
+            }
+            _ if text.starts_with("ptxas ") => " around line ",
+            _ => return Some(()),
+        };
+        if let Some(start) = text.rfind(marker).map(|at| at + marker.len()) {
+            let end = start + text[start..].bytes().take_while(u8::is_ascii_digit).count();
+            let line = by.ptx_line(text[start..end].parse().ok()?)?;
+            text.replace_range(start..end, &line.to_string());
+        }
+        Some(())
+    }
+
+    fn line_counts(&self) -> &[u32] {
+        self.line_counts.get_or_init(|| {
+            let lines =
+                self.entries.iter().map(|&entry| self.plan.module.lines()[entry].len() as u32);
+            lines.scan(0, |sum, count| Some(std::mem::replace(sum, *sum + count))).collect()
+        })
+    }
+}
+
+/// From the module's terms to neutral ones.
+pub(crate) struct Generalise<'a>(pub Coordinates<'a>);
+
+/// From neutral terms to the module's.
+pub(crate) struct Specialise<'a>(pub Coordinates<'a>);
+
+impl Translation for Generalise<'_> {
+    fn name(&self, name: &mut String) -> Option<()> {
+        self.0.translate_line_in(name, self)?;
+        self.0.tag.inspect(|tag| replace(name, tag, TAG));
+        Some(())
+    }
+
+    fn ptx_line(&self, line: u32) -> Option<u32> {
+        let (entries, lines) = (self.0.entries, self.0.plan.module.lines());
+        let index = entries.partition_point(|&entry| lines[entry].end <= line);
+        let holds =
+            |index: usize| entries.get(index).map(|&it| &lines[it]).filter(|it| it.contains(&line));
+        let own = holds(index).filter(|_| holds(index + 1).is_none())?;
+        Some(self.0.line_counts()[index] + line - own.start)
+    }
+
+    fn file(&self, file: u32) -> Option<u32> {
+        self.0.sources().files.numbers.get(&file).copied()
+    }
+
+    fn source_line(&self, file: u32, line: u32) -> Option<u32> {
+        Some(self.0.sources().lines.binary_search(&(self.file(file)?, line)).ok()? as u32)
+    }
+
+    fn inlined_name(&self, offset: u32) -> Option<u32> {
+        self.0.sources().names.numbers.get(&offset).copied()
+    }
+}
+
+impl Translation for Specialise<'_> {
+    fn name(&self, name: &mut String) -> Option<()> {
+        self.0.tag.inspect(|tag| replace(name, TAG, tag));
+        self.0.translate_line_in(name, self)
+    }
+
+    fn ptx_line(&self, line: u32) -> Option<u32> {
+        let counts = self.0.line_counts();
+        let index = counts.partition_point(|&count| count <= line).checked_sub(1)?;
+        self.0.plan.module.lines()[self.0.entries[index]].start.checked_add(line - counts[index])
+    }
+
+    fn file(&self, file: u32) -> Option<u32> {
+        self.0.sources().files.values.get(file as usize).copied()
+    }
+
+    fn source_line(&self, _: u32, line: u32) -> Option<u32> {
+        Some(self.0.sources().lines.get(line as usize)?.1)
+    }
+
+    fn inlined_name(&self, offset: u32) -> Option<u32> {
+        self.0.sources().names.values.get(offset as usize).copied()
+    }
+}
+
+fn replace(text: &mut String, from: &str, to: &str) {
+    if text.contains(from) {
+        *text = text.replace(from, to);
+    }
+}

@@ -1,0 +1,127 @@
+//! A module's source files and inlined names, and the copy of its text that a cubin carries.
+
+use std::collections::{HashMap, HashSet};
+
+use memchr::memchr_iter;
+use ptxfarm_ptx::{ItemKind, Lexer, TokenKind, integer};
+
+use crate::error::{Reason, Result};
+use crate::module::{EntryId, Module};
+
+/// Larger numbers have not been seen to come out of ptxas unchanged.
+const FILE_LIMIT: u32 = 1 << 15;
+const LINE_LIMIT: u32 = 1 << 22;
+
+#[derive(Default)]
+pub(crate) struct LineInfo {
+    /// Whether any function has a `.loc`. One is enough for ptxas to write line tables.
+    pub has_locations: bool,
+    /// A number that some `.file` has.
+    pub some_file: u32,
+    /// The `.debug_str` section.
+    pub strings: Option<EntryId>,
+    /// The offset of each label in it.
+    offsets: HashMap<Box<[u8]>, u32>,
+}
+
+impl LineInfo {
+    /// `requested` says whether the options ask for line tables anyway.
+    pub fn read(module: &Module, requested: bool) -> Result<Self> {
+        let mut info = Self::default();
+        for section in module.entries_of(|kind| kind == ItemKind::Section) {
+            if info.strings.replace(section).is_some()
+                || info.read_strings(module, section).is_none()
+            {
+                return Err(Reason::Module("has debug sections other than one plain .debug_str"));
+            }
+        }
+        if let Some(symbol) =
+            module.symbols.iter().find(|it| info.offset(it.name.as_ref()).is_some())
+        {
+            return symbol.refuse("is defined twice");
+        }
+        let number = |file: EntryId| integer(&module.ptx[module.entries[file].item.name.clone()?]);
+        let files: HashSet<_> =
+            module.entries_of(|kind| kind == ItemKind::File).filter_map(number).collect();
+        for entry in &module.entries {
+            for place in &entry.locations.places {
+                let is_known =
+                    (1..FILE_LIMIT).contains(&place.file) && files.contains(&place.file.into());
+                if !is_known || place.line >= LINE_LIMIT {
+                    return Err(Reason::Module("has a .loc with an unknown file or a huge line"));
+                }
+                (info.has_locations, info.some_file) = (true, place.file);
+            }
+            if entry
+                .locations
+                .labels
+                .iter()
+                .any(|it| info.offset(&module.ptx[it.clone()]).is_none())
+            {
+                return Err(Reason::Module("has a .loc with an unknown function name"));
+            }
+        }
+        if (requested || info.has_locations) && has_odd_lines(module) {
+            return Err(Reason::Module("has line info, and a lone CR or two functions on a line"));
+        }
+        Ok(info)
+    }
+
+    pub fn offset(&self, label: &[u8]) -> Option<u32> {
+        self.offsets.get(label).copied()
+    }
+
+    /// Reads labels, each followed by at least one byte.
+    fn read_strings(&mut self, module: &Module, section: EntryId) -> Option<()> {
+        let item = &module.entries[section].item;
+        (&module.ptx[item.name.clone()?] == b".debug_str").then_some(())?;
+        let (mut offset, mut labelled) = (0, None);
+        for token in Lexer::within(&module.ptx, item.body.clone()?).code() {
+            match token.kind {
+                TokenKind::Number => offset += 1,
+                TokenKind::Word if labelled.replace(offset) != Some(offset) => {
+                    self.offsets.insert(token.text.into(), offset);
+                }
+                TokenKind::Directive if token.is(".b8") => {}
+                TokenKind::Punct(b'{' | b'}' | b':' | b',') => {}
+                _ => return None,
+            }
+        }
+        Some(())
+    }
+}
+
+fn has_odd_lines(module: &Module) -> bool {
+    let functions = module.entries_of(|kind| matches!(kind, ItemKind::Kernel | ItemKind::Function));
+    let lines: Vec<_> = functions.map(|function| &module.lines()[function]).collect();
+    lines.windows(2).any(|pair| pair[0].end > pair[1].start)
+        || memchr_iter(b'\r', &module.ptx).any(|at| module.ptx.get(at + 1) != Some(&b'\n'))
+}
+
+/// Appends `.nv_debug_ptx_txt`: each line trimmed and ended with a NUL, some left empty,
+/// and the empty ones at the end left out.
+pub(crate) fn write_ptx_text(ptx: &[u8], to: &mut Vec<u8>) {
+    to.reserve(ptx.len() + 1);
+    let unterminated = (!ptx.ends_with(b"\n")).then_some(ptx.len());
+    let (mut start, mut last_text) = (0, to.len());
+    for end in memchr_iter(b'\n', ptx).chain(unterminated) {
+        let mut line = ptx[start..end].strip_suffix(b"\r").unwrap_or(&ptx[start..end]);
+        start = end + 1;
+        while let [b' ' | b'\t', rest @ ..] = line {
+            line = rest;
+        }
+        let is_dropped = match line {
+            [b'.', b'l', b'o', b'c', rest @ ..] => !rest.starts_with(b"al"),
+            [b'.', rest @ ..] => {
+                ["file", "b8", "b32", "b64"].iter().any(|it| rest.starts_with(it.as_ref()))
+            }
+            _ => line.starts_with(b"//") || line.starts_with(b"#") || line.starts_with(b"@@DWARF"),
+        };
+        if !is_dropped && !line.is_empty() {
+            to.extend_from_slice(line);
+            last_text = to.len() + 1;
+        }
+        to.push(0);
+    }
+    to.truncate(last_text);
+}

@@ -1,0 +1,216 @@
+//! Divides ptxas's messages among the units, and joins them again.
+//!
+//! Only messages known to come once per cause are accepted: one that ptxas prints once per module
+//! would be missing from all but the first kernel of a batch.
+
+use std::collections::{BTreeMap, HashMap, HashSet};
+
+use ptxfarm_cubin::Translation;
+use serde::{Deserialize, Serialize};
+
+use crate::error::{Reason, Result};
+use crate::module::{EntryId, SymbolId};
+use crate::plan::Plan;
+
+/// ptxas works in phases, and goes through the whole module in each.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+enum Phase {
+    Options,
+    /// In file order. Later phases go in compile order.
+    Parsing,
+    Variables,
+    Limits,
+    Compiling,
+    Totals,
+    Statistics,
+}
+
+/// How each known message starts, after its severity.
+const KNOWN: &[(&str, Phase)] = &[
+    ("For profile ", Phase::Options),
+    ("Too big maxrregcount ", Phase::Options),
+    ("Conflicting options ", Phase::Options),
+    ("'--", Phase::Options),
+    (".minnctapersm is ignored ", Phase::Parsing),
+    ("Advisory: ", Phase::Parsing),
+    ("Unresolved extern variable ", Phase::Variables),
+    ("Value of ", Phase::Limits),
+    ("Overriding ", Phase::Limits),
+    ("For entry ", Phase::Limits),
+    ("Pragma '", Phase::Compiling),
+    ("Local memory used for function ", Phase::Compiling),
+    ("Registers are spilled to local memory in function ", Phase::Compiling),
+    ("Stack size for entry function ", Phase::Compiling),
+    ("(C75", Phase::Compiling),
+    ("Potential Performance Loss: ", Phase::Compiling),
+    ("Compiling entry function ", Phase::Statistics),
+    ("Function properties for ", Phase::Statistics),
+    ("Used ", Phase::Statistics),
+    ("Compile time = ", Phase::Statistics),
+];
+
+const AT_LINE: &str = "ptxas \0, line ";
+
+/// One unit's messages.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub(crate) struct Log {
+    /// With the index of their entry among the unit's, and their line within it.
+    located: Vec<(usize, u32, String)>,
+    phased: Vec<(Phase, String)>,
+}
+
+impl Log {
+    pub fn translate(&mut self, translation: &impl Translation) -> Option<()> {
+        let located = self.located.iter_mut().map(|(_, _, text)| text);
+        let phased = self.phased.iter_mut().map(|(_, text)| text);
+        located.chain(phased).try_for_each(|text| translation.name(text))
+    }
+}
+
+impl Plan {
+    /// One log for each unit. `is_stub` tells which kernels cannot have caused a nameless message.
+    pub(crate) fn divide_log(&self, log: &[u8], is_stub: &[bool]) -> Result<Vec<Log>> {
+        let mut logs = vec![Log::default(); self.units().len()];
+        let mut located = HashMap::<EntryId, Vec<_>>::new();
+        let (mut limits, mut compiling) = (Vec::new(), Vec::new());
+        let mut compiled = 0;
+        let log =
+            str::from_utf8(log).map_err(|_| Reason::Message(log.escape_ascii().to_string()))?;
+        for line in log.split_inclusive('\n') {
+            let untraced = || Reason::Message(line.trim_end().replace('\0', "input"));
+            match phase(line).ok_or_else(untraced)? {
+                Phase::Parsing => {
+                    let (entry, offset, text) = self.locate(line).ok_or_else(untraced)?;
+                    located.entry(entry).or_default().push((offset, text));
+                }
+                _ if line.contains('\0') => return Err(untraced()),
+                Phase::Limits => limits.push(line),
+                Phase::Compiling => compiling.push(line),
+                Phase::Statistics => {
+                    compiled += usize::from(line.contains(": Compiling entry function "));
+                    let log = logs.get_mut(compiled.wrapping_sub(1)).ok_or_else(untraced)?;
+                    log.phased.push((Phase::Statistics, line.to_owned()));
+                }
+                phase => logs[self.kernels.len()].phased.push((phase, line.to_owned())),
+            }
+        }
+        for (phase, lines) in [(Phase::Limits, limits), (Phase::Compiling, compiling)] {
+            for (unit, line) in self.trace(&lines, is_stub)?.into_iter().zip(lines) {
+                logs[unit].phased.push((phase, line.to_owned()));
+            }
+        }
+        for (unit, log) in logs.iter_mut().enumerate().filter(|_| !located.is_empty()) {
+            for (index, entry) in self.reach(unit).entries.iter().enumerate() {
+                let messages = located.get(entry).into_iter().flatten();
+                log.located
+                    .extend(messages.map(|&(offset, text)| (index, offset, text.to_owned())));
+            }
+        }
+        Ok(logs)
+    }
+
+    pub(crate) fn join_logs(&self, logs: &[Log]) -> Result<Vec<u8>> {
+        // A callee's messages come once, however many units hold them.
+        let mut located = BTreeMap::new();
+        for (unit, log) in logs.iter().enumerate() {
+            for messages in log.located.chunk_by(|a, b| a.0 == b.0) {
+                let entry = self.reach(unit).entries.get(messages[0].0).ok_or(Reason::Damaged)?;
+                located.insert(*entry, messages);
+            }
+        }
+        let located = located.into_iter().flat_map(|(entry, messages)| {
+            messages.iter().map(move |(_, offset, text)| {
+                let line = self.module.lines()[entry].start.saturating_add(*offset);
+                (Phase::Parsing, format!("{AT_LINE}{line};{text}"))
+            })
+        });
+        let located: Vec<_> = located.collect();
+        let mut lines: Vec<_> = logs.iter().flat_map(|log| &log.phased).chain(&located).collect();
+        lines.sort_by_key(|(phase, _)| phase);
+        Ok(lines.into_iter().map(|(_, text)| text.as_str()).collect::<String>().into_bytes())
+    }
+
+    /// The one entry that a message's line is in, the line's offset in it, and the text after it.
+    fn locate<'a>(&self, message: &'a str) -> Option<(EntryId, u32, &'a str)> {
+        let (line, text) = message.strip_prefix(AT_LINE)?.split_once(';')?;
+        let (line, lines) = (line.parse().ok()?, self.module.lines());
+        let entry = lines.partition_point(|lines| lines.end <= line);
+        let holds = |entry: usize| lines.get(entry).filter(|lines| lines.contains(&line));
+        let own = holds(entry).filter(|_| holds(entry + 1).is_none())?;
+        Some((entry, line - own.start, text))
+    }
+
+    /// The kernel under which each message of one phase was printed.
+    ///
+    /// A message may name only a callee, or nothing. It is certain whose it is when giving each to
+    /// the earliest kernel that fits comes to the same as giving each to the latest.
+    fn trace(&self, lines: &[&str], is_stub: &[bool]) -> Result<Vec<usize>> {
+        if lines.is_empty() {
+            return Ok(Vec::new());
+        }
+        let symbols = self.module.symbols.iter().zip(0..);
+        let ids: HashMap<_, SymbolId> = symbols.map(|(it, id)| (it.name.as_str(), id)).collect();
+        let fits = |line: &str, unit: usize| match subject(line).and_then(|name| ids.get(name)) {
+            Some(symbol) => self.reach(unit).symbols.binary_search(symbol).is_ok(),
+            None => !is_stub[unit],
+        };
+        let earliest = assign(lines.iter().copied(), 0..self.kernels.len(), fits);
+        let mut latest = assign(lines.iter().copied().rev(), (0..self.kernels.len()).rev(), fits);
+        latest.reverse();
+        let traced = earliest.iter().zip(latest).zip(lines).map(|((&earliest, latest), line)| {
+            earliest
+                .filter(|_| earliest == latest)
+                .ok_or_else(|| Reason::Message(line.trim_end().into()))
+        });
+        traced.collect()
+    }
+}
+
+fn assign<'a>(
+    lines: impl Iterator<Item = &'a str>,
+    units: impl Iterator<Item = usize>,
+    fits: impl Fn(&str, usize) -> bool,
+) -> Vec<Option<usize>> {
+    let mut units = units.peekable();
+    let mut reported = HashSet::new();
+    let mut next_unit = |line: &'a str| {
+        let report = once_per_kernel(line);
+        loop {
+            let unit = *units.peek()?;
+            if fits(line, unit) && report.is_none_or(|report| reported.insert((unit, report))) {
+                return Some(unit);
+            }
+            units.next();
+        }
+    };
+    lines.map(&mut next_unit).collect()
+}
+
+/// If a kernel gets at most one message of this kind, what those of the kind have in common.
+fn once_per_kernel(line: &str) -> Option<&str> {
+    match line.rsplit_once('\'') {
+        _ if line.contains(": Overriding ") => Some("Overriding"),
+        Some((kind_and_function, _figures)) if line.contains("ocal memory ") => {
+            Some(kind_and_function)
+        }
+        _ => None,
+    }
+}
+
+fn phase(line: &str) -> Option<Phase> {
+    if line.starts_with("    ") {
+        return Some(Phase::Statistics);
+    }
+    let (_severity, text) = line.strip_prefix("ptxas ")?.split_once(": ")?;
+    if text.trim_start_matches(|digit: char| digit.is_ascii_digit()).starts_with(" bytes gmem") {
+        return Some(Phase::Totals);
+    }
+    KNOWN.iter().find(|(start, _)| text.starts_with(start)).map(|&(_, phase)| phase)
+}
+
+/// The function that a message is about, if it says.
+fn subject(line: &str) -> Option<&str> {
+    let markers = ["function '", " for '", "For entry ", " for entry "];
+    let (_, rest) = markers.iter().find_map(|marker| line.split_once(marker))?;
+    rest.split(['\'', ' ']).next()
+}

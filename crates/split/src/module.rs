@@ -1,0 +1,256 @@
+//! A module's items and names, and who uses what.
+//!
+//! Cached parts never meet ptxas together. So this is also where a module is turned away for any
+//! fault that lies between its items rather than inside one.
+
+use std::collections::HashMap;
+use std::io::{BufWriter, Write};
+use std::ops::Range;
+use std::sync::OnceLock;
+
+use bytes::Bytes;
+use memchr::{memchr, memchr_iter, memmem};
+use ptxfarm_ptx::{Item, ItemKind, Lexer, Linkage, Locations, Space, Survey, outline, survey};
+
+use crate::error::{Reason, Result};
+
+/// An index into [`Module::entries`], so in file order.
+pub(crate) type EntryId = usize;
+/// An index into [`Module::symbols`], so in order of first declaration.
+pub(crate) type SymbolId = usize;
+
+/// Names that ptxas has uses of its own for.
+const RESERVED_PREFIXES: [&str; 7] =
+    ["%", "$__", "__cuda_", "__nv_reservedSMEM", "__ocg_const", "_param", "_SREG"];
+
+const RESERVED_SHARED: &[u8] = b"%reserved_smem_offset_";
+
+pub(crate) struct Module {
+    pub ptx: Bytes,
+    pub entries: Vec<Entry>,
+    pub symbols: Vec<Symbol>,
+    /// The first and last line of each entry.
+    lines: OnceLock<Vec<Range<u32>>>,
+}
+
+pub(crate) struct Entry {
+    pub item: Item,
+    /// Of its canonical form.
+    pub digest: blake3::Hash,
+    /// The functions and variables that it names, sorted.
+    pub uses: Vec<SymbolId>,
+    pub names_own_shared: bool,
+    pub tag: Option<Range<usize>>,
+    pub locations: Locations,
+}
+
+pub(crate) struct Symbol {
+    pub name: String,
+    pub kind: ItemKind,
+    pub linkage: Linkage,
+    /// Its declarations and its definition.
+    pub entries: Vec<EntryId>,
+    pub definition: Option<EntryId>,
+}
+
+impl Symbol {
+    pub fn is_variable(&self) -> bool {
+        matches!(self.kind, ItemKind::Variable(_))
+    }
+
+    pub fn is_in(&self, space: Space) -> bool {
+        self.kind == ItemKind::Variable(space)
+    }
+
+    /// Whether it is a function that the driver provides, such as `vprintf`.
+    pub fn is_extern(&self) -> bool {
+        self.kind == ItemKind::Function && self.definition.is_none()
+    }
+
+    pub fn refuse<T>(&self, why: &'static str) -> Result<T> {
+        Err(Reason::Name(self.name.clone(), why))
+    }
+}
+
+impl Module {
+    pub fn read(ptx: Bytes) -> Result<Self> {
+        // Some releases reject these even in comments, which no key covers.
+        if !ptx.is_ascii() || memchr(0, &ptx).is_some() {
+            return Err(Reason::Module("has bytes that are not ASCII text"));
+        }
+        // All but the one that cooperative groups use make symbols, at places not worked out.
+        let mut registers = memmem::find_iter(&ptx, RESERVED_SHARED);
+        if registers.any(|at| !ptx[at + RESERVED_SHARED.len()..].starts_with(b"1")) {
+            return Err(Reason::Module("reads the bounds of reserved shared memory"));
+        }
+        let items: Vec<_> = outline(&ptx).collect();
+        check_directives(&ptx, &items)?;
+        let symbols = declare(&ptx, &items)?;
+        let entries = Reader::new(&ptx, &symbols).read(items)?;
+        Ok(Self { ptx, entries, symbols, lines: OnceLock::new() })
+    }
+
+    pub fn text(&self, entry: EntryId) -> &[u8] {
+        &self.ptx[self.entries[entry].item.range.clone()]
+    }
+
+    pub fn tag(&self, entry: EntryId) -> Option<&str> {
+        str::from_utf8(&self.ptx[self.entries[entry].tag.clone()?]).ok()
+    }
+
+    pub fn entries_of(&self, wanted: impl Fn(ItemKind) -> bool) -> impl Iterator<Item = EntryId> {
+        (0..self.entries.len()).filter(move |&entry| wanted(self.entries[entry].item.kind))
+    }
+
+    pub fn symbols_where(&self, wanted: impl Fn(&Symbol) -> bool) -> Vec<SymbolId> {
+        (0..self.symbols.len()).filter(|&symbol| wanted(&self.symbols[symbol])).collect()
+    }
+
+    /// The lines of each entry, counted from 1.
+    pub fn lines(&self) -> &[Range<u32>] {
+        self.lines.get_or_init(|| {
+            let (mut line, mut counted) = (1, 0);
+            let mut line_at = |offset| {
+                line += memchr_iter(b'\n', &self.ptx[counted..offset]).count() as u32;
+                counted = offset;
+                line
+            };
+            let ranges = self.entries.iter().map(|entry| &entry.item.range);
+            ranges.map(|range| line_at(range.start)..line_at(range.end) + 1).collect()
+        })
+    }
+}
+
+fn check_directives(ptx: &[u8], items: &[Item]) -> Result<()> {
+    const HEADER: [ItemKind; 3] = [ItemKind::Version, ItemKind::Target, ItemKind::AddressSize];
+    let rest = match items.split_at_checked(HEADER.len()) {
+        Some((header, rest)) if header.iter().map(|item| item.kind).eq(HEADER) => {
+            if header[1].name.as_ref().is_none_or(|name| name.end != header[1].range.end) {
+                return Err(Reason::Module("has options in its .target"));
+            }
+            rest
+        }
+        _ => return Err(Reason::Module("does not start with .version, .target and .address_size")),
+    };
+    rest.iter().try_for_each(|item| {
+        Err(Reason::Module(match item.kind {
+            ItemKind::Unknown => "has text that is no known directive",
+            ItemKind::Alias => "has an .alias",
+            ItemKind::Variable(Space::Other) => "has a variable in an unusual state space",
+            ItemKind::File | ItemKind::Pragma
+                if memchr(b'\n', &ptx[item.range.clone()]).is_some() =>
+            {
+                "has a directive of several lines"
+            }
+            kind if HEADER.contains(&kind) => "repeats its header",
+            _ => return Ok(()),
+        }))
+    })
+}
+
+fn declares_name(item: &Item) -> bool {
+    matches!(item.kind, ItemKind::Kernel | ItemKind::Function | ItemKind::Variable(_))
+}
+
+fn declare(ptx: &[u8], items: &[Item]) -> Result<Vec<Symbol>> {
+    let mut symbols: Vec<Symbol> = Vec::new();
+    let mut ids = HashMap::new();
+    for (entry, item) in items.iter().enumerate().filter(|(_, item)| declares_name(item)) {
+        let name = &ptx[item.name.clone().ok_or(Reason::Module("has a nameless declaration"))?];
+        let id = *ids.entry(name).or_insert(symbols.len());
+        if id == symbols.len() {
+            let (name, &Item { kind, linkage, .. }) = (String::from_utf8_lossy(name).into(), item);
+            symbols.push(Symbol { name, kind, linkage, entries: Vec::new(), definition: None });
+        }
+        let symbol = &mut symbols[id];
+        let defines = item.body.is_some() || symbol.is_variable();
+        if symbol.kind != item.kind || defines && symbol.definition.replace(entry).is_some() {
+            return symbol.refuse("is defined twice");
+        } else if is_reserved(symbol) {
+            return symbol.refuse("is a name of the kind that ptxas keeps for itself");
+        } else if symbol.is_variable() && is_unusual_variable(ptx, item) {
+            return symbol.refuse("is a texture, a surface or a series of variables");
+        }
+        symbol.entries.push(entry);
+    }
+    match symbols.iter().find(|it| it.kind == ItemKind::Kernel && it.definition.is_none()) {
+        Some(kernel) => kernel.refuse("is a kernel without a body"),
+        None => Ok(symbols),
+    }
+}
+
+fn is_reserved(Symbol { name, kind, .. }: &Symbol) -> bool {
+    // The copies of such a kernel's callees would be named like ptxas's own routines.
+    *kind == ItemKind::Kernel && name.starts_with("__internal_")
+        || RESERVED_PREFIXES.iter().any(|prefix| name.starts_with(prefix))
+}
+
+fn is_unusual_variable(ptx: &[u8], item: &Item) -> bool {
+    let declaration = item.range.start..item.body.as_ref().map_or(item.range.end, |it| it.start);
+    Lexer::within(ptx, declaration)
+        .any(|token| matches!(token.text, b".texref" | b".surfref" | b".samplerref" | b"<"))
+}
+
+/// Digests items and resolves the names in them.
+struct Reader<'a> {
+    ptx: &'a [u8],
+    symbols: &'a [Symbol],
+    ids: HashMap<&'a [u8], SymbolId>,
+    /// The canonical form comes in scraps, and blake3 is fast only on long runs.
+    hasher: BufWriter<blake3::Hasher>,
+}
+
+impl<'a> Reader<'a> {
+    fn new(ptx: &'a [u8], symbols: &'a [Symbol]) -> Self {
+        Self {
+            ptx,
+            symbols,
+            ids: symbols.iter().map(|symbol| symbol.name.as_bytes()).zip(0..).collect(),
+            hasher: BufWriter::with_capacity(1 << 18, blake3::Hasher::new()),
+        }
+    }
+
+    fn read(mut self, items: Vec<Item>) -> Result<Vec<Entry>> {
+        items.into_iter().enumerate().map(|(id, item)| self.entry(id, item)).collect()
+    }
+
+    fn entry(&mut self, id: EntryId, item: Item) -> Result<Entry> {
+        let text = &self.ptx[item.range.clone()];
+        let mut entry = Entry {
+            digest: blake3::Hash::from_bytes([0; 32]),
+            uses: Vec::new(),
+            names_own_shared: false,
+            tag: None,
+            locations: Locations::default(),
+            item,
+        };
+        let Some(name) = entry.item.name.clone().filter(|_| declares_name(&entry.item)) else {
+            return Ok(Entry { digest: blake3::hash(text), ..entry });
+        };
+        let user = &self.symbols[self.ids[&self.ptx[name]]];
+        let resolve = |word: &[u8]| self.ids.get(word).copied();
+        // Writing to a hasher cannot fail.
+        let survey = survey(self.ptx, &entry.item, resolve, |text| _ = self.hasher.write_all(text))
+            .map_err(|irregular| Reason::Item(user.name.clone(), irregular))?;
+        _ = self.hasher.flush();
+        entry.digest = self.hasher.get_ref().finalize();
+        self.hasher.get_mut().reset();
+
+        for &callee in &survey.calls {
+            if self.symbols[callee].kind != ItemKind::Function {
+                return user.refuse("calls through a pointer");
+            }
+        }
+        if let Some(&taken) = survey.mentions.iter().find(|&&it| !self.symbols[it].is_variable()) {
+            return self.symbols[taken].refuse("has its address taken");
+        }
+        entry.uses = [&survey.calls[..], &survey.mentions].concat();
+        entry.uses.sort_unstable();
+        entry.uses.dedup();
+        if let Some(&last) = entry.uses.last().filter(|&&last| self.symbols[last].entries[0] > id) {
+            return self.symbols[last].refuse("is used before it is declared");
+        }
+        let Survey { names_own_shared, tag, locations, .. } = survey;
+        Ok(Entry { names_own_shared, tag, locations, ..entry })
+    }
+}

@@ -1,0 +1,78 @@
+//! The options under which splitting is exact.
+
+use crate::error::{Reason, Result};
+use crate::{Layout, Unsplittable};
+
+/// How a module is compiled.
+#[derive(Clone, Debug)]
+pub struct Setting {
+    /// The layout that the toolchain qualified with.
+    pub layout: Layout,
+    /// ptxas's options as `--long-name` or `--long-name=value`, without the input and output.
+    pub options: Vec<String>,
+}
+
+/// Each acts on one kernel at a time, or on nothing but the messages.
+const HARMLESS: &[&str] = &[
+    "--Ofast-compile",
+    "--allow-expensive-optimizations",
+    "--def-load-cache",
+    "--def-store-cache",
+    "--disable-optimizer-constants",
+    "--disable-warnings",
+    "--dont-merge-basicblocks",
+    "--fmad",
+    "--force-load-cache",
+    "--force-store-cache",
+    "--maxntid",
+    "--maxrregcount",
+    "--minnctapersm",
+    "--opt-level",
+    "--override-directive-values",
+    "--regAllocOptLevel",
+    "--register-usage-level",
+    "--return-at-end",
+    "--split-compile",
+    "--suppress-async-bulk-multicast-advisory-warning",
+    "--suppress-debug-info",
+    "--suppress-double-demote-warning",
+    "--suppress-sparse-mma-advisory-info",
+    "--suppress-stack-size-warning",
+    "--verbose",
+    "--warn-on-local-memory-usage",
+    "--warn-on-spills",
+    "--warning-as-error",
+];
+
+/// Checks the target and options alone, which is cheap.
+pub fn admits(options: &[String]) -> std::result::Result<(), Unsplittable> {
+    Mode::of(options)?;
+    Ok(())
+}
+
+/// What the options mean for splitting.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Mode {
+    /// The target's number: 90 for sm_90a.
+    pub sm: u32,
+    pub line_info: bool,
+}
+
+impl Mode {
+    pub fn of(options: &[String]) -> Result<Self> {
+        let (mut sm, mut line_info) = (None, false);
+        for option in options {
+            match option.split_once('=').unwrap_or((option, "")) {
+                ("--gpu-name", target) => {
+                    let number = target.strip_prefix("sm_");
+                    sm = number.and_then(|it| it.trim_end_matches(['a', 'f']).parse().ok());
+                }
+                ("--generate-line-info", _) => line_info = true,
+                ("--machine", "64") => {}
+                (name, _) if HARMLESS.contains(&name) => {}
+                (name, _) => return Err(Reason::Option(name.to_owned())),
+            }
+        }
+        Ok(Self { sm: sm.ok_or(Reason::Target)?, line_info })
+    }
+}

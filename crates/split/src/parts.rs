@@ -1,0 +1,146 @@
+//! Turns a batch's output into parts, and parts into the module's output.
+
+use bytes::Bytes;
+use ptxfarm_cubin::{Frame, Function, Piece, Pieces, first_difference, take_apart};
+use ptxfarm_ptx::Space;
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use crate::batch::WITHOUT_RESIDUE;
+use crate::coordinates::{Coordinates, Generalise, Specialise};
+use crate::error::{Reason, Result};
+use crate::line_info::write_ptx_text;
+use crate::log::Log;
+use crate::{Plan, Setting, Unsplittable};
+
+/// What ptxas made of one unit.
+#[derive(Clone, Debug)]
+pub struct Part {
+    /// The unit's key.
+    pub key: blake3::Hash,
+    /// For [`Plan::merge`]. Blobs for one key can differ, and any of them will do.
+    pub blob: Vec<u8>,
+}
+
+/// What ptxas gives for the whole module.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Merged {
+    /// Its output file.
+    pub cubin: Vec<u8>,
+    /// Its standard error, but for the figures after `Compile time`.
+    pub log: Vec<u8>,
+}
+
+/// A blob: a kernel's with a [`Piece`], the residue's with a [`Frame`].
+#[derive(Serialize, Deserialize)]
+struct Stored<T> {
+    key: [u8; 32],
+    log: Log,
+    cubin: T,
+}
+
+/// Cuts ptxas's output for `batch` into parts.
+///
+/// The keys come from planning the batch itself, so it can be any module from anyone. No part is
+/// returned unless merging them all gives back `cubin` and `log`.
+pub fn harvest(
+    batch: Bytes,
+    setting: Setting,
+    cubin: &[u8],
+    log: &[u8],
+) -> std::result::Result<Vec<Part>, Unsplittable> {
+    Ok(Plan::with_stubs(batch, &setting)?.harvest(cubin, log)?)
+}
+
+impl Plan {
+    /// Joins the blobs of all the units, given in their order.
+    pub fn merge(&self, parts: &[Bytes]) -> std::result::Result<Merged, Unsplittable> {
+        Ok(self.merge_blobs(parts)?)
+    }
+
+    fn merge_blobs(&self, blobs: &[impl AsRef<[u8]>]) -> Result<Merged> {
+        let Some((residue, kernels)) =
+            blobs.split_last().filter(|_| blobs.len() == self.units().len())
+        else {
+            return Err(Reason::Damaged);
+        };
+        let (mut pieces, mut logs) = (Vec::new(), Vec::new());
+        for (unit, blob) in kernels.iter().enumerate() {
+            let Stored::<Piece> { mut log, mut cubin, .. } = self.decode(unit, blob.as_ref())?;
+            let translation = Specialise(Coordinates::new(self, unit));
+            cubin
+                .translate(&translation)
+                .and(log.translate(&translation))
+                .ok_or(Reason::Damaged)?;
+            pieces.push(cubin);
+            logs.push(log);
+        }
+        let Stored::<Frame> { log, cubin: frame, .. } =
+            self.decode(kernels.len(), residue.as_ref())?;
+        logs.push(log);
+        let ptx_text = |to: &mut Vec<u8>| write_ptx_text(&self.module.ptx, to);
+        let cubin = ptxfarm_cubin::merge(self.layout, frame, pieces, &ptx_text)?;
+        Ok(Merged { cubin, log: self.join_logs(&logs)? })
+    }
+
+    fn harvest(&self, cubin: &[u8], log: &[u8]) -> Result<Vec<Part>> {
+        let is_stub: Vec<_> = self.kernels.iter().map(|kernel| self.is_stub(kernel)).collect();
+        let Pieces { frame, functions, address_table } = self.take_apart(cubin, &is_stub)?;
+        if !self.address_table().into_iter().map(|symbol| self.name(symbol)).eq(&address_table) {
+            return Err(Reason::Surprise("the address table is in another order".into()));
+        }
+        let mut logs = self.divide_log(log, &is_stub)?;
+        let residue_log = logs.pop().unwrap_or_default();
+        let mut blobs = Vec::with_capacity(self.units().len());
+        for (unit, (mut piece, mut log)) in functions.into_iter().zip(logs).enumerate() {
+            let translation = Generalise(Coordinates::new(self, unit));
+            piece.translate(&translation).and(log.translate(&translation)).ok_or_else(|| {
+                Reason::Surprise(format!(
+                    "{} has a line that is not its own",
+                    self.units()[unit].name
+                ))
+            })?;
+            blobs.push(self.encode(unit, log, piece)?);
+        }
+        blobs.push(self.encode(self.kernels.len(), residue_log, frame)?);
+
+        let merged = self.merge_blobs(&blobs)?;
+        if let Some(difference) = first_difference(&merged.cubin, cubin) {
+            return Err(Reason::Surprise(difference));
+        } else if merged.log != log {
+            return Err(Reason::Surprise("the messages are in another order".into()));
+        }
+        let is_unwanted = is_stub.into_iter().chain([self.module.ptx.starts_with(WITHOUT_RESIDUE)]);
+        let parts = self.units().iter().zip(blobs).map(|(unit, blob)| Part { key: unit.key, blob });
+        Ok(parts.zip(is_unwanted).filter(|(_, unwanted)| !unwanted).map(|(part, _)| part).collect())
+    }
+
+    fn take_apart(&self, cubin: &[u8], is_stub: &[bool]) -> Result<Pieces> {
+        let module = &self.module;
+        let kernels = self.kernels.iter().zip(self.units()).zip(is_stub);
+        let functions = kernels.map(|((kernel, unit), is_stub)| Function {
+            name: &unit.name,
+            key: (!is_stub).then_some(unit.key),
+            externs: kernel.externs(module).map(|symbol| self.name(symbol)).collect(),
+            names_shared: kernel.names_shared(module),
+            names_variables: kernel.names(module, Space::Global)
+                || kernel.names(module, Space::Const),
+        });
+        let variables = module.symbols.iter().filter(|symbol| symbol.is_variable());
+        let variables = variables.map(|symbol| symbol.name.as_str()).collect();
+        let has_leftovers =
+            self.residue.entries.iter().any(|&it| module.entries[it].item.body.is_some());
+        let leftovers = has_leftovers.then(|| self.units()[self.kernels.len()].key);
+        Ok(take_apart(cubin, self.layout, &functions.collect::<Vec<_>>(), &variables, leftovers)?)
+    }
+
+    fn encode(&self, unit: usize, log: Log, cubin: impl Serialize) -> Result<Vec<u8>> {
+        let stored = Stored { key: self.units()[unit].key.into(), log, cubin };
+        postcard::to_stdvec(&stored).map_err(|_| Reason::Damaged)
+    }
+
+    fn decode<T: DeserializeOwned>(&self, unit: usize, blob: &[u8]) -> Result<Stored<T>> {
+        let stored = postcard::from_bytes::<Stored<T>>(blob).ok();
+        stored.filter(|stored| self.units()[unit].key == stored.key).ok_or(Reason::Damaged)
+    }
+}

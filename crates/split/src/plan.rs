@@ -1,0 +1,239 @@
+//! Divides a module into units.
+
+use std::collections::HashSet;
+
+use bytes::Bytes;
+use ptxfarm_ptx::{ItemKind, Linkage, Space};
+
+use crate::batch::STUB_PREFIX;
+use crate::error::{Reason, Result};
+use crate::line_info::LineInfo;
+use crate::module::{EntryId, Module, SymbolId};
+use crate::options::Mode;
+use crate::{Layout, Setting, Unsplittable};
+
+/// A constant bank holds 8,192 addresses. What ptxas does near that limit is not known.
+const SLOT_LIMIT: usize = 8000;
+
+/// A module divided into units: its kernels in the order in which ptxas compiles them, then the
+/// residue.
+pub struct Plan {
+    pub(crate) module: Module,
+    pub(crate) layout: Layout,
+    pub(crate) mode: Mode,
+    pub(crate) line_info: LineInfo,
+    /// What every batch holds: the header, pragmas, variables and source files.
+    pub(crate) common: Vec<EntryId>,
+    pub(crate) kernels: Vec<Reach>,
+    /// The functions that no kernel calls, their callees, and the externs in the address table.
+    pub(crate) residue: Reach,
+    pub(crate) couplings: Couplings,
+    units: Vec<Unit>,
+}
+
+/// What is compiled and cached as one: a kernel with its callees, or the residue, which is all
+/// that belongs to no kernel.
+#[derive(Clone, Debug)]
+pub struct Unit {
+    /// Covers all of the module that can affect it, but not the toolchain or the options.
+    pub key: blake3::Hash,
+    /// The kernel's name.
+    pub name: String,
+    /// False for the residue.
+    pub is_kernel: bool,
+    /// Its bytes of PTX, as an estimate of its cost.
+    pub weight: u64,
+    /// The facet of the key that covers its own text.
+    pub body: blake3::Hash,
+    /// The facet that covers the functions that it calls.
+    pub callees: blake3::Hash,
+    /// The facet that covers the variables that it depends on, and where they are.
+    pub globals: blake3::Hash,
+}
+
+/// Some functions, and all that they name directly or through calls.
+pub(crate) struct Reach {
+    /// The first of them.
+    pub root: SymbolId,
+    /// Sorted.
+    pub symbols: Vec<SymbolId>,
+    /// The declarations and definitions of the functions among them, sorted.
+    pub entries: Vec<EntryId>,
+}
+
+/// What a set of kernels decides for the module as a whole.
+#[derive(Debug, Default, PartialEq, Eq)]
+pub(crate) struct Couplings {
+    /// The externs in the address table, before and after the globals.
+    pub leading_externs: Vec<SymbolId>,
+    pub trailing_externs: Vec<SymbolId>,
+    pub has_locations: bool,
+    pub has_inlining: bool,
+}
+
+impl Plan {
+    /// Plans `ptx`. For ptxas up to 13.0, its source files must be pinned already.
+    pub fn new(ptx: Bytes, setting: Setting) -> std::result::Result<Self, Unsplittable> {
+        let plan = Self::with_stubs(ptx, &setting)?;
+        if let Some(stub) = plan.module.symbols.iter().find(|it| it.name.starts_with(STUB_PREFIX)) {
+            stub.refuse::<()>("is a name of the kind that ptxfarm keeps for itself")?;
+        }
+        Ok(plan)
+    }
+
+    /// Plans a module that may be a batch.
+    pub(crate) fn with_stubs(ptx: Bytes, setting: &Setting) -> Result<Self> {
+        let mode = Mode::of(&setting.options)?;
+        let module = Module::read(ptx)?;
+        let line_info = LineInfo::read(&module, mode.line_info)?;
+        let common = module.entries_of(|kind| {
+            !matches!(kind, ItemKind::Kernel | ItemKind::Function | ItemKind::Section)
+        });
+
+        let mut walker = Walker::new(&module);
+        let roots = module.symbols_where(|symbol| symbol.kind == ItemKind::Kernel);
+        let kernels: Vec<_> = roots.iter().rev().map(|&kernel| walker.reach(&[kernel])).collect();
+        if kernels.is_empty() {
+            return Err(Reason::Module("has no kernel"));
+        }
+        let mut couplings = Couplings::of(&module, setting.layout, kernels.iter());
+        couplings.has_locations = line_info.has_locations;
+        let mut leftovers = walker.unreached();
+        leftovers.extend(couplings.externs());
+
+        let mut plan = Self {
+            layout: setting.layout,
+            common: common.collect(),
+            residue: walker.reach(&leftovers),
+            units: Vec::new(),
+            mode,
+            line_info,
+            kernels,
+            couplings,
+            module,
+        };
+        if plan.address_table().len() > SLOT_LIMIT {
+            return Err(Reason::Module("has too many global variables"));
+        }
+        plan.units = plan.make_units();
+        Ok(plan)
+    }
+
+    /// The units. No two have the same key.
+    pub fn units(&self) -> &[Unit] {
+        &self.units
+    }
+
+    /// The bytes that every batch repeats.
+    pub fn overhead(&self) -> u64 {
+        self.size(&self.common)
+    }
+
+    pub(crate) fn size(&self, entries: &[EntryId]) -> u64 {
+        entries.iter().map(|&entry| self.module.text(entry).len() as u64).sum()
+    }
+
+    pub(crate) fn reach(&self, unit: usize) -> &Reach {
+        self.kernels.get(unit).unwrap_or(&self.residue)
+    }
+
+    pub(crate) fn name(&self, symbol: SymbolId) -> &str {
+        &self.module.symbols[symbol].name
+    }
+
+    /// What is in each slot of `.nv.constant4`.
+    pub(crate) fn address_table(&self) -> Vec<SymbolId> {
+        if !self.layout.has_address_table() {
+            return Vec::new();
+        }
+        let mut globals = self.module.symbols_where(|symbol| symbol.is_in(Space::Global));
+        globals.sort_by_key(|&global| self.module.symbols[global].linkage == Linkage::Private);
+        let Couplings { leading_externs, trailing_externs, .. } = &self.couplings;
+        [&leading_externs[..], &globals, trailing_externs].concat()
+    }
+}
+
+impl Reach {
+    /// In the order of their declarations.
+    pub fn externs<'a>(&'a self, module: &'a Module) -> impl Iterator<Item = SymbolId> + 'a {
+        self.symbols.iter().copied().filter(|&symbol| module.symbols[symbol].is_extern())
+    }
+
+    pub fn names(&self, module: &Module, space: Space) -> bool {
+        self.symbols.iter().any(|&symbol| module.symbols[symbol].is_in(space))
+    }
+
+    pub fn names_shared(&self, module: &Module) -> bool {
+        self.names(module, Space::Shared)
+            || self.entries.iter().any(|&entry| module.entries[entry].names_own_shared)
+    }
+}
+
+impl Couplings {
+    /// `kernels` come in compile order.
+    pub fn of<'a>(
+        module: &Module,
+        layout: Layout,
+        kernels: impl Iterator<Item = &'a Reach>,
+    ) -> Self {
+        let mut couplings = Self::default();
+        let mut seen = HashSet::new();
+        for (index, kernel) in kernels.enumerate() {
+            let externs = kernel.externs(module).filter(|_| layout.has_address_table());
+            let list = match index {
+                0 => &mut couplings.leading_externs,
+                _ => &mut couplings.trailing_externs,
+            };
+            list.extend(externs.filter(|&it| seen.insert(it)));
+            for locations in kernel.entries.iter().map(|&entry| &module.entries[entry].locations) {
+                couplings.has_locations |= !locations.places.is_empty();
+                couplings.has_inlining |= !locations.labels.is_empty();
+            }
+        }
+        couplings
+    }
+
+    pub fn externs(&self) -> impl Iterator<Item = SymbolId> {
+        self.leading_externs.iter().chain(&self.trailing_externs).copied()
+    }
+}
+
+/// Follows calls, in time that grows with what it finds and not with the module.
+struct Walker<'a> {
+    module: &'a Module,
+    /// For each symbol, the last walk to reach it, from 1.
+    reached_in: Vec<usize>,
+    walks: usize,
+}
+
+impl<'a> Walker<'a> {
+    fn new(module: &'a Module) -> Self {
+        Self { module, reached_in: vec![0; module.symbols.len()], walks: 0 }
+    }
+
+    fn reach(&mut self, roots: &[SymbolId]) -> Reach {
+        self.walks += 1;
+        let (mut symbols, mut entries) = (Vec::new(), Vec::new());
+        let mut waiting = roots.to_vec();
+        while let Some(id) = waiting.pop() {
+            if std::mem::replace(&mut self.reached_in[id], self.walks) == self.walks {
+                continue;
+            }
+            symbols.push(id);
+            let symbol = &self.module.symbols[id];
+            for &entry in symbol.entries.iter().filter(|_| !symbol.is_variable()) {
+                entries.push(entry);
+                waiting.extend(&self.module.entries[entry].uses);
+            }
+        }
+        symbols.sort_unstable();
+        entries.sort_unstable();
+        Reach { root: roots.first().copied().unwrap_or_default(), symbols, entries }
+    }
+
+    fn unreached(&self) -> Vec<SymbolId> {
+        let mut functions = self.module.symbols_where(|symbol| !symbol.is_variable());
+        functions.retain(|&function| self.reached_in[function] == 0);
+        functions
+    }
+}

@@ -1,0 +1,65 @@
+//! The feature modules, the traps and the probes.
+
+use ptxfarm_split::probes;
+use ptxfarm_testkit::{corpus, feature_ptx};
+
+use crate::farm::Farm;
+
+const FEATURES: [&str; 6] =
+    ["calls", "shared_memory", "switch_math", "syscalls", "templates_asm", "textures_bounds"];
+
+#[test]
+fn features_merge_exactly() {
+    let mut farm = Farm::new("13.0", "--gpu-name=sm_90 --verbose");
+    FEATURES.iter().for_each(|name| farm.check(feature_ptx(name, &["-arch=sm_90"])));
+}
+
+#[test]
+fn features_merge_exactly_with_line_info_on_blackwell() {
+    let mut farm = Farm::new("13.5", "--gpu-name=sm_100 --generate-line-info");
+    for name in ["syscalls", "templates_asm"] {
+        farm.check(feature_ptx(name, &["-arch=sm_90", "-lineinfo"]));
+    }
+}
+
+#[test]
+fn the_probes_fit_every_release() {
+    for (version, target) in [("11.8", 80), ("11.8", 90), ("12.9", 100), ("13.0", 75), ("13.5", 90)]
+    {
+        let mut farm =
+            Farm::new(version, &format!("--gpu-name=sm_{target} --verbose --warning-as-error"));
+        let options = farm.setting.options.clone();
+        [probes(&options, b""), probes(&options, b".loc 1 1 1")]
+            .concat()
+            .iter()
+            .for_each(|it| farm.check(it));
+    }
+}
+
+#[test]
+fn the_probes_do_not_fit_another_release_s_layout() {
+    for (version, other) in [("13.0", "13.5"), ("13.5", "12.9"), ("11.8", "12.9"), ("13.0", "11.8")]
+    {
+        let mut farm = Farm::new(version, "--gpu-name=sm_90");
+        farm.setting.layout = ptxfarm_split::Layout::named(other).unwrap();
+        let probe = probes(&farm.setting.options, b"").remove(0);
+        assert!(farm.split(&probe).is_err(), "{version} passed as {other}");
+    }
+}
+
+/// The first module of each pair fills the cache with parts that would be wrong for the second.
+#[test]
+fn no_trap_gives_a_wrong_result() {
+    let mut split = Vec::new();
+    for entry in std::fs::read_dir(corpus().join("traps")).unwrap() {
+        let path = entry.unwrap().path();
+        let Some(stem) = path.to_str().unwrap().strip_suffix(".1.ptx") else { continue };
+        let mut farm = Farm::new("13.0", "--gpu-name=sm_90");
+        let results =
+            [1, 2].map(|n| farm.difference(&std::fs::read(format!("{stem}.{n}.ptx")).unwrap()));
+        assert!(!results.iter().any(|it| matches!(it, Ok(Some(_)))), "{stem}: {results:?}");
+        split.extend(results[1].is_ok().then(|| stem.rsplit('/').next().unwrap().to_owned()));
+    }
+    split.sort();
+    assert_eq!(split, ["dynamic_shared_alignment", "module_pragma"]);
+}

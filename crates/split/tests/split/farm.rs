@@ -1,0 +1,142 @@
+//! The pipeline in miniature: a real ptxas, and a cache in memory.
+
+use std::collections::HashMap;
+use std::path::PathBuf;
+use std::process::Command;
+
+use bytes::Bytes;
+use ptxfarm_cubin::first_difference;
+use ptxfarm_split::{Layout, Merged, Plan, Setting, Unsplittable, harvest};
+
+pub struct Farm {
+    ptxas: PathBuf,
+    pub setting: Setting,
+    pub cache: HashMap<blake3::Hash, Bytes>,
+    /// The most units in a batch.
+    pub batch_size: usize,
+    /// The kernels that the latest call compiled.
+    pub compiled: Vec<String>,
+}
+
+/// Why a module was not merged.
+#[derive(Debug)]
+pub enum Whole {
+    Unsplittable(Unsplittable),
+    BatchRejected(String),
+}
+
+impl std::fmt::Display for Whole {
+    fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            Self::Unsplittable(reason) => reason.fmt(out),
+            Self::BatchRejected(log) => write!(out, "ptxas rejected a batch: {log}"),
+        }
+    }
+}
+
+impl From<Unsplittable> for Whole {
+    fn from(reason: Unsplittable) -> Self {
+        Self::Unsplittable(reason)
+    }
+}
+
+impl Farm {
+    pub fn new(version: &str, options: &str) -> Self {
+        let layout = Layout::named(if version == "13.0" { "12.9" } else { version }).unwrap();
+        Self {
+            ptxas: ptxfarm_testkit::ptxas(version),
+            setting: Setting {
+                layout,
+                options: options.split_whitespace().map(Into::into).collect(),
+            },
+            cache: HashMap::new(),
+            batch_size: 3,
+            compiled: Vec::new(),
+        }
+    }
+
+    /// ptxas's output, or its log if it fails.
+    pub fn ptxas(&self, ptx: &[u8]) -> Result<Merged, String> {
+        let folder = tempfile::tempdir().unwrap();
+        std::fs::write(folder.path().join("input.ptx"), ptx).unwrap();
+        let mut command = Command::new(&self.ptxas);
+        command
+            .args(&self.setting.options)
+            .args(["input.ptx", "-o", "output"])
+            .current_dir(&folder);
+        let output = command.output().unwrap();
+        let log = String::from_utf8_lossy(&output.stderr).replace("input.ptx", "\0");
+        if !output.status.success() {
+            return Err(format!("{}: {log}", output.status));
+        }
+        Ok(Merged { cubin: std::fs::read(folder.path().join("output")).unwrap(), log: log.into() })
+    }
+
+    pub fn plan(&self, ptx: &[u8]) -> Result<Plan, Unsplittable> {
+        Plan::new(Bytes::copy_from_slice(ptx), self.setting.clone())
+    }
+
+    pub fn split(&mut self, ptx: &[u8]) -> Result<Merged, Whole> {
+        self.compiled.clear();
+        let plan = self.plan(ptx)?;
+        let mut missing: Vec<_> = (0..plan.units().len()).collect();
+        missing.retain(|&unit| !self.cache.contains_key(&plan.units()[unit].key));
+        if missing.iter().filter(|&&unit| plan.units()[unit].is_kernel).count() > 1 {
+            let witnesses = plan.witnesses();
+            for witness in missing.extract_if(.., |unit| witnesses.contains(unit)) {
+                self.compile(&plan, &[witness])?;
+            }
+        }
+        missing.chunks(self.batch_size).try_for_each(|units| self.compile(&plan, units))?;
+        match plan.merge(&self.parts(&plan)) {
+            Err(doubt) if !doubt.recompile().is_empty() => {
+                self.compile(&plan, doubt.recompile())?;
+                Ok(plan.merge(&self.parts(&plan))?)
+            }
+            merged => Ok(merged?),
+        }
+    }
+
+    pub fn parts(&self, plan: &Plan) -> Vec<Bytes> {
+        let part = |key| self.cache.get(key).expect("a batch yields its units' keys").clone();
+        plan.units().iter().map(|unit| part(&unit.key)).collect()
+    }
+
+    fn compile(&mut self, plan: &Plan, units: &[usize]) -> Result<(), Whole> {
+        let batch = plan.batch(units);
+        let Merged { cubin, log } = self.ptxas(&batch).map_err(Whole::BatchRejected)?;
+        let parts = harvest(batch.into(), self.setting.clone(), &cubin, &log)?;
+        self.cache.extend(parts.into_iter().map(|part| (part.key, part.blob.into())));
+        let kernels = units.iter().map(|&unit| &plan.units()[unit]).filter(|unit| unit.is_kernel);
+        self.compiled.extend(kernels.map(|kernel| kernel.name.clone()));
+        Ok(())
+    }
+
+    /// Splits `ptx`, and says how the result differs from ptxas's, if it does.
+    pub fn difference(&mut self, ptx: &[u8]) -> Result<Option<String>, Whole> {
+        let ours = self.split(ptx)?;
+        let real = match self.ptxas(ptx) {
+            Ok(real) => real,
+            Err(log) => return Ok(Some(format!("merged a module that ptxas rejects: {log}"))),
+        };
+        let (our_log, real_log) = (without_times(&ours.log), without_times(&real.log));
+        Ok(first_difference(&ours.cubin, &real.cubin).or_else(|| {
+            (our_log != real_log).then(|| format!("our log:\n{our_log}\nptxas's:\n{real_log}"))
+        }))
+    }
+
+    /// Asserts that `ptx` splits, with ptxas's result.
+    #[track_caller]
+    pub fn check(&mut self, ptx: impl AsRef<[u8]>) {
+        match self.difference(ptx.as_ref()) {
+            Ok(None) => {}
+            Ok(Some(difference)) => panic!("{:?}: {difference}", self.setting),
+            Err(whole) => panic!("{:?}: not split: {whole}", self.setting),
+        }
+    }
+}
+
+fn without_times(log: &[u8]) -> String {
+    let lines = str::from_utf8(log).unwrap().lines();
+    lines.map(|line| line.split("Compile time").next().unwrap()).collect::<Vec<_>>().join("\n")
+}

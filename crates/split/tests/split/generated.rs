@@ -1,0 +1,73 @@
+//! Random modules under random edits and cache states.
+
+use bytes::Bytes;
+use ptxfarm_testkit::{Generated, Recipe};
+
+use crate::farm::Farm;
+
+fn recipe(target: &'static str, line_info: bool) -> Recipe {
+    Recipe { target, version: if target == "sm_80" { "7.8" } else { "8.7" }, kernels: 4, line_info }
+}
+
+fn check(version: &str, recipe: Recipe, options: &str, seeds: std::ops::Range<u64>) {
+    let mut farm = Farm::new(version, &format!("--gpu-name={} {options}", recipe.target));
+    for seed in seeds {
+        let mut module = Generated::new(seed, recipe);
+        farm.batch_size = 2 + seed as usize % 3;
+        for step in 0..3 {
+            println!("seed {seed}, step {step}");
+            farm.check(module.to_string());
+            farm.cache.retain(|key, _| key.as_bytes()[step] % 5 != 0);
+            println!("{}; {}", module.edit(), module.edit());
+        }
+    }
+}
+
+#[test]
+fn hopper() {
+    check("13.0", recipe("sm_90a", false), "--verbose --warn-on-spills", 0..8);
+}
+
+#[test]
+fn ampere() {
+    check("12.9", recipe("sm_80", false), "--verbose --maxrregcount=40", 10..14);
+}
+
+#[test]
+fn damaged_parts_cause_no_panic() {
+    let mut farm = Farm::new("13.0", "--gpu-name=sm_100 --verbose");
+    let ptx = ptxfarm_split::probes(&farm.setting.options, b".loc 1 1 1").remove(0);
+    farm.check(&ptx);
+    let plan = farm.plan(&ptx).unwrap();
+    let parts = farm.parts(&plan);
+    assert!(plan.merge(&parts[1..]).is_err());
+    for (unit, part) in parts.iter().enumerate() {
+        let mut damaged = parts.clone();
+        damaged[unit] = parts[(unit + 1) % parts.len()].clone();
+        assert!(plan.merge(&damaged).is_err(), "another unit's part was taken");
+        for at in (0..part.len()).step_by(7) {
+            damaged[unit] = part.slice(..at);
+            assert!(plan.merge(&damaged).is_err(), "a truncated part was taken");
+            let mut bytes = part.to_vec();
+            bytes[at] ^= 1 << (at % 8);
+            damaged[unit] = bytes.into();
+            _ = plan.merge(&damaged);
+        }
+    }
+}
+
+#[test]
+fn damaged_cubins_cause_no_panic() {
+    let farm = Farm::new("13.0", "--gpu-name=sm_100");
+    let ptx = Bytes::from(ptxfarm_split::probes(&farm.setting.options, b".loc 1 1 1").remove(0));
+    let cubin = farm.ptxas(&ptx).unwrap().cubin;
+    let harvest =
+        |cubin: &[u8]| ptxfarm_split::harvest(ptx.clone(), farm.setting.clone(), cubin, b"");
+    assert_eq!(harvest(&cubin).unwrap().len(), 5);
+    for at in (0..cubin.len()).step_by(13) {
+        assert!(harvest(&cubin[..at]).is_err(), "a truncated cubin was taken");
+        let mut damaged = cubin.clone();
+        damaged[at] ^= 1 << (at % 8);
+        _ = harvest(&damaged);
+    }
+}

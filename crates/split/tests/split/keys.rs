@@ -1,0 +1,96 @@
+//! What is compiled again after a change, and what is not.
+
+use crate::farm::Farm;
+use crate::{kernel, module};
+
+const PRINTF: &str =
+    ".extern .func (.param .b32 n) vprintf(.param .b64 format, .param .b64 values);\n";
+const PRINT: &str = "{ .param .b64 x; .param .b32 n; call.uni (n), vprintf, (x, x); }";
+const SAMPLE: &str = "tex.1d.v4.u32.s32 {%r1, _, _, _}, [%rd1, {%r1}]; st.global.u32 [%rd1], %r1;";
+
+/// Splits both modules, and says which kernels the second had to compile.
+#[track_caller]
+fn check(before: &[&str], after: &[&str], compiled: &[&str]) {
+    let mut farm = Farm::new("13.0", "--gpu-name=sm_90 --verbose");
+    farm.batch_size = 10;
+    farm.check(module(&before.concat()));
+    farm.check(module(&after.concat()));
+    farm.compiled.sort();
+    assert_eq!(farm.compiled, compiled);
+}
+
+#[test]
+fn numbers_that_count_through_the_file_do_not_matter() {
+    let numbered = |n: usize| {
+        let code = format!(
+            ".local .b8 __local_depot{n}[4]; {{ // callseq {n}\n$L__BB{n}_1: bra $L__BB{n}_2; }}\n\
+             $L__BB{n}_2: add.f64 %rd2, %rd1, %rd1;"
+        );
+        kernel("old", &code)
+    };
+    check(&[&numbered(9)], &[&kernel("new", ""), &numbered(10)], &["new"]);
+}
+
+#[test]
+fn a_changed_callee_changes_its_callers() {
+    let callee = |code| format!(".func f() {{ {code} ret; }}\n");
+    let kernels = kernel("caller", "call.uni f, ();") + &kernel("add", "add.u32 %r1, %r1, 1;");
+    check(&[&callee(""), &kernels], &[&callee("membar.gl;"), &kernels], &["caller"]);
+}
+
+#[test]
+fn a_new_global_or_printf_changes_only_the_kernels_whose_slots_move() {
+    let (early, late) = (".global .u32 early;\n", ".global .u32 late;\n");
+    let kernels =
+        kernel("a", "st.global.u32 [early], 1;") + &kernel("b", "st.global.u32 [late], 1;");
+    let (bystander, printer) = (kernel("bystander", ""), kernel("printer", PRINT));
+    let before: &[&str] = &[early, late, &kernels, &bystander];
+    check(before, &[early, ".global .u32 new;\n", late, &kernels, &bystander], &["b"]);
+    check(before, &[PRINTF, early, late, &printer, &kernels, &bystander], &["printer"]);
+}
+
+#[test]
+fn a_kernel_is_reused_in_another_file() {
+    let moved = kernel("moved", ".shared .b32 tile; st.shared.u32 [tile], 1;");
+    let other = kernel("other", ".shared .b32 pad; st.shared.u32 [pad], 2;");
+    check(&[&other, &moved], &[".const .u32 c;\n", &moved, &kernel("host", "")], &["host"]);
+}
+
+#[test]
+fn the_hash_of_the_path_does_not_matter() {
+    let private = |hash| {
+        let name = |last| format!("_ZN34_GLOBAL__N__{hash}_4_a_cu_a339dfd01{last}Ev");
+        let callee = format!(".func {}() {{ membar.gl; ret; }}\n", name("f"));
+        callee + &kernel(&name("k"), &format!("call.uni {}, ();", name("f")))
+    };
+    check(&[&private("40d38c60")], &[&private("0123abcd")], &[]);
+}
+
+#[test]
+fn shifted_lines_and_new_times_do_not_matter() {
+    let located = |file: u32, line: u32| {
+        let code = format!(
+            ".loc {file} {line} 1\nmembar.gl;\n\
+             .loc 9 7 1, function_name inlined, inlined_at {file} {line} 1\nmembar.sys;"
+        );
+        let files = format!(".file {file} \"a.cu\", {line}, 1\n.file 9 \"b.h\", 1, 1\n");
+        let strings = format!(
+            ".section .debug_str {{ .b8 {}0 inlined: .b8 102, 0 }}",
+            "1, ".repeat(line as usize)
+        );
+        kernel("old", &code) + &files + &strings
+    };
+    check(&[&located(1, 3)], &[&kernel("new", ""), &located(2, 300)], &["new"]);
+}
+
+/// Whether any kernel samples a texture is one byte of the cubin.
+#[test]
+fn what_one_kernel_gives_the_module_leaves_with_it() {
+    let (plain, sampler) = (kernel("plain", ""), kernel("sampler", SAMPLE));
+    let (other, edited) = (kernel("other", ""), kernel("other", "membar.gl;"));
+    check(&[&plain, &sampler, &other], &[&plain, &sampler, &edited], &["other"]);
+    check(&[&plain, &sampler, &other], &[&plain, &other], &[]);
+    // Here the witness is a poor guess, so only the real cause's batch has the proof.
+    let decoy = kernel("decoy", "// tex.1d");
+    check(&[&plain, &sampler, &decoy], &[&plain, &decoy], &["plain"]);
+}

@@ -1,0 +1,20 @@
+//! Splitting, held against the real ptxas. `cargo xtask differential` does the same at length.
+
+mod corpus;
+mod farm;
+mod generated;
+mod keys;
+mod refusals;
+
+/// A module for sm_80 and later.
+fn module(items: &str) -> String {
+    format!(".version 7.8\n.target sm_80\n.address_size 64\n{items}\n")
+}
+
+/// A kernel whose parameter is in `%rd1`.
+fn kernel(name: &str, code: &str) -> String {
+    format!(
+        ".visible .entry {name}(.param .u64 out)\n{{\n.reg .b32 %r<3>;\n.reg .b64 %rd<3>;\n\
+         ld.param.u64 %rd1, [out];\n{code}\nret;\n}}\n"
+    )
+}

@@ -1,0 +1,86 @@
+//! Modules and options that must be compiled whole, whatever is cached.
+
+use ptxfarm_split::admits;
+
+use crate::farm::Farm;
+use crate::{kernel, module};
+
+#[track_caller]
+fn check(items: &[&str], reason: &str) {
+    let mut farm = Farm::new("13.0", "--gpu-name=sm_90");
+    let refusal = farm.split(module(&items.concat()).as_bytes()).expect_err("it was split");
+    assert_eq!(refusal.to_string(), reason);
+}
+
+#[test]
+fn options() {
+    let reason = |options: &str| {
+        let options: Vec<_> = options.split(' ').map(String::from).collect();
+        admits(&options).err().map(|reason| reason.to_string())
+    };
+    assert_eq!(reason("--gpu-name=sm_100f --machine=64 --opt-level=2 --generate-line-info"), None);
+    assert_eq!(reason("--gpu-name=compute_90").unwrap(), "no real GPU is named as the target");
+    assert_eq!(
+        reason("--gpu-name=sm_90 --entry=k").unwrap(),
+        "the option --entry is not known to be safe to split under"
+    );
+}
+
+#[test]
+fn faults_between_items() {
+    let k = kernel("k", "");
+    check(&[&k, ";"], "the module has text that is no known directive");
+    check(&[&k, "/* never closed"], "the module has text that is no known directive");
+    check(&[&k, ".version 7.8"], "the module repeats its header");
+    check(
+        &[&kernel("k", "st.global.u32 [g], 1;"), ".global .u32 g;"],
+        "g is used before it is declared",
+    );
+    check(&[".global .u32 out;", &k], "k hides a module-level name");
+    check(&[".global .u32 a, k;", &kernel("j", "")], "a has an unusual declaration");
+    check(&[&kernel("k", "\n# 5 \"a.cu\"")], "k has a preprocessor line");
+    check(
+        &[&kernel("__ptxfarm_stub0", "")],
+        "__ptxfarm_stub0 is a name of the kind that ptxfarm keeps for itself",
+    );
+}
+
+#[test]
+fn function_pointers() {
+    let f = ".func f() { ret; }";
+    check(&[f, &kernel("k", "mov.u64 %rd2, f;")], "f has its address taken");
+    check(&[f, ".global .u64 hook = f;", &kernel("k", "")], "f has its address taken");
+    check(&[&kernel("k", "call %rd1, (), shape;")], "k calls through a pointer");
+}
+
+#[test]
+fn a_location_that_leans_on_another_function() {
+    let inlined = kernel("k", ".loc 1 2 1, function_name name, inlined_at 1 1 1");
+    check(&[&kernel("j", ".loc 1 1 1"), &inlined], "k has an unusual .loc directive");
+}
+
+/// ptxas then describes every kernel of the module differently.
+#[test]
+fn a_texture_query() {
+    let query = kernel("k", "txq.width.b32 %r1, [%rd1]; st.global.u32 [%rd1], %r1;");
+    check(&[&query], "the cubin has an unfamiliar attribute 0x23");
+}
+
+#[test]
+fn a_message_that_could_be_either_kernel_s() {
+    check(
+        &[&kernel("j", ".pragma \"novel\";"), &kernel("k", "")],
+        "ptxas printed a message that cannot be traced to one kernel: \
+         ptxas warning : Pragma 'novel' unsupported",
+    );
+}
+
+#[test]
+fn deep_nesting_and_long_call_chains_need_no_stack() {
+    let nested = kernel("nested", &("{".repeat(200_000) + &"}".repeat(200_000)));
+    let chain = (1..20_000).map(|n| format!(".func f{n}() {{ call f{}, (); }}\n", n - 1));
+    let items = format!(".func f0() {{}}\n{}{nested}", chain.collect::<String>());
+    let ptx = module(&(items + &kernel("deep", "call f19999, ();")));
+    let plan = Farm::new("13.0", "--gpu-name=sm_90").plan(ptx.as_bytes()).unwrap();
+    assert!(plan.units()[0].weight > 20_000 * 30);
+}

@@ -1,0 +1,240 @@
+//! Writes a generated module as PTX.
+
+use std::collections::{HashMap, HashSet};
+use std::fmt::{self, Display, Formatter};
+
+use super::snippets::{EXTERNS, SNIPPETS, has};
+use super::{Action, Generated, Name, Routine, Space, Variable};
+
+/// Stands for code that keeps enough values alive to spill under a register limit.
+pub(super) const MANY_VALUES: &str = "many values";
+/// Spreads file numbers over encodings of one and two bytes.
+const FILE_STEP: usize = 70;
+
+impl Display for Generated {
+    fn fmt(&self, out: &mut Formatter<'_>) -> fmt::Result {
+        let mut writer = Writer {
+            module: self,
+            out,
+            variables: self.variables.iter().map(|it| (it.name.number, it)).collect(),
+            routines: self.routines.iter().map(|it| (it.name.number, it)).collect(),
+            declared: HashSet::new(),
+            line: self.shift,
+            headers: Vec::new(),
+        };
+        writer.module()
+    }
+}
+
+struct Writer<'a, 'f> {
+    module: &'a Generated,
+    out: &'a mut Formatter<'f>,
+    variables: HashMap<usize, &'a Variable>,
+    routines: HashMap<usize, &'a Routine>,
+    declared: HashSet<usize>,
+    /// In the source file.
+    line: usize,
+    /// In order of first use.
+    headers: Vec<usize>,
+}
+
+impl Writer<'_, '_> {
+    fn module(&mut self) -> fmt::Result {
+        let Generated { recipe, externs, variables, routines, checkout, .. } = self.module;
+        writeln!(self.out, "// Generated\n.version {}", recipe.version)?;
+        writeln!(self.out, ".target {}\n.address_size 64\n", recipe.target)?;
+        for &(name, result, parameters) in externs.iter().map(|&index| &EXTERNS[index]) {
+            let result = result.map(|kind| format!("(.param {kind} result) ")).unwrap_or_default();
+            let parameters =
+                parameters.iter().zip(0..).map(|(kind, n)| format!(".param {kind} p{n}"));
+            let parameters = parameters.collect::<Vec<_>>().join(", ");
+            writeln!(self.out, ".extern .func {result}{name}\n({parameters})\n;")?;
+        }
+        if !self.module.late_variables {
+            variables.iter().try_for_each(|variable| self.declare(variable.name))?;
+        }
+        routines
+            .iter()
+            .enumerate()
+            .try_for_each(|(index, routine)| self.routine(index, routine))?;
+        variables.iter().try_for_each(|variable| self.declare(variable.name))?;
+        if recipe.line_info {
+            writeln!(self.out, "\t.file 1 \"/src/{checkout:x}/main.cu\", {}, 1", checkout / 2 + 1)?;
+            for (header, number) in self.headers.iter().zip((2..).step_by(FILE_STEP)) {
+                writeln!(self.out, "\t.file {number} \"/include/{header}.cuh\", 1, 1")?;
+            }
+        }
+        if !self.headers.is_empty() {
+            writeln!(self.out, "\t.section .debug_str\n\t{{")?;
+            for (index, header) in self.headers.iter().enumerate() {
+                writeln!(
+                    self.out,
+                    "$L__info_string{index}:\n.b8 {}0",
+                    "102,".repeat(1 + 70 * header)
+                )?;
+            }
+            writeln!(self.out, "\t}}")?;
+        }
+        Ok(())
+    }
+
+    fn name(&self, Name { number, style }: Name) -> String {
+        match style {
+            0 => {
+                format!("_ZN34_GLOBAL__N__{:08x}_4_a_cu_a339dfd02n{number}E", self.module.checkout)
+            }
+            _ => format!("{}{number}", ["Name", "_Z4name", "name", "z$"][style - 1]),
+        }
+    }
+
+    /// Declares a variable or function, unless it is declared already or has been removed.
+    fn declare(&mut self, name: Name) -> fmt::Result {
+        if !self.declared.insert(name.number) {
+            return Ok(());
+        } else if let Some(routine) = self.routines.get(&name.number) {
+            return writeln!(self.out, "{};", self.signature(routine));
+        }
+        let Some(&&Variable { space, linkage, align, size, .. }) = self.variables.get(&name.number)
+        else {
+            return Ok(());
+        };
+        let (space, rest) = match space {
+            Space::Global => ("global", format!("[{size}]")),
+            Space::Initialised => ("global", format!("[{size}] = {{{}, 2}}", name.number % 256)),
+            Space::Const if size % 3 == 0 => ("const", format!("[{size}]")),
+            Space::Const => ("const", format!("[{size}] = {{{}}}", name.number % 256)),
+            Space::Shared => ("shared", format!("[{size}]")),
+            Space::Dynamic => ("shared", "[]".into()),
+        };
+        writeln!(self.out, "{linkage}.{space} .align {align} .b8 {}{rest};", self.name(name))
+    }
+
+    fn signature(&self, routine: &Routine) -> String {
+        let (linkage, name) = (routine.linkage, self.name(routine.name));
+        let kind = if routine.is_kernel { ".entry" } else { ".func (.param .b32 result)" };
+        match routine.has_parameter {
+            true => format!("{linkage}{kind} {name}(\n\t.param .b64 {name}_param_0\n)"),
+            false => format!("{linkage}{kind} {name}()"),
+        }
+    }
+
+    fn routine(&mut self, index: usize, routine: &Routine) -> fmt::Result {
+        self.declared.insert(routine.name.number);
+        for statement in &routine.statements {
+            if let Action::Access(name) | Action::Call(name) = statement.action {
+                self.declare(name)?;
+            }
+        }
+        writeln!(
+            self.out,
+            "\t// number {index}\n{}\n{}\n{{",
+            self.signature(routine),
+            routine.limits
+        )?;
+        writeln!(
+            self.out,
+            ".reg .pred %p1;\n.reg .b16 %rs1;\n.reg .b32 %r<5>;\n.reg .b64 %rd<4>;"
+        )?;
+        self.locate(None)?;
+        match routine.has_parameter {
+            true => {
+                writeln!(self.out, "\tld.param.b64 %rd1, [{}_param_0];", self.name(routine.name))?
+            }
+            false => writeln!(self.out, "\tmov.u64 %rd1, %gridid;")?,
+        }
+        writeln!(self.out, "\tmov.u32 %r1, %tid.x;")?;
+        for (number, statement) in routine.statements.iter().enumerate() {
+            let label = format!("$L__BB{index}_{}", number + 1);
+            self.locate(statement.inlined)?;
+            if statement.is_dead {
+                writeln!(self.out, "\tbra.uni {label}9;")?;
+            }
+            let own = format!("{}_tile{number}", self.name(routine.name));
+            let code = self.code(statement.action, &own, index).replace('~', &label);
+            writeln!(self.out, "\t{}", code.replace('\n', "\n\t"))?;
+            if statement.is_dead {
+                writeln!(self.out, "{label}9:")?;
+            }
+        }
+        self.locate(None)?;
+        let store = if routine.is_kernel { "global.u32 [%rd1]" } else { "param.b32 [result]" };
+        writeln!(self.out, "\tst.{store}, %r1;\n\tret;\n}}")
+    }
+
+    /// Moves to the next source line.
+    fn locate(&mut self, inlined: Option<(usize, usize)>) -> fmt::Result {
+        self.line += 1;
+        if !self.module.recipe.line_info {
+            return Ok(());
+        }
+        writeln!(self.out, "\t.loc\t1 {} 5", self.line)?;
+        let Some((header, line)) = inlined else { return Ok(()) };
+        let index = self.headers.iter().position(|&used| used == header).unwrap_or_else(|| {
+            self.headers.push(header);
+            self.headers.len() - 1
+        });
+        let origin = format!("function_name $L__info_string{index}, inlined_at 1 {} 5", self.line);
+        writeln!(self.out, "\t.loc\t{} {line} 3, {origin}", 2 + FILE_STEP * index)
+    }
+
+    fn code(&self, action: Action, own: &str, sequence: usize) -> String {
+        match action {
+            Action::Snippet(index, number) => match SNIPPETS[index] {
+                (_, MANY_VALUES) => many_values(),
+                (least, code) if has(self.module.recipe.target, least) => {
+                    code.replace('#', &number.to_string())
+                }
+                _ => format!("xor.b32 %r1, %r1, {number};"),
+            },
+            Action::Access(name) => match self.variables.get(&name.number).map(|it| it.space) {
+                Some(Space::Const) => access("const", &self.name(name)),
+                Some(Space::Shared | Space::Dynamic) => access("shared", &self.name(name)),
+                Some(_) => access("global", &self.name(name)),
+                None => String::new(),
+            },
+            Action::OwnShared(size) => {
+                format!(".shared .align 4 .b8 {own}[{size}];\n{}", access("shared", own))
+            }
+            Action::Call(name) if self.routines.contains_key(&name.number) => {
+                call(&self.name(name), Some(".b32"), &[".b64"], sequence)
+            }
+            Action::Call(_) => String::new(),
+            Action::Extern(index) => {
+                call(EXTERNS[index].0, EXTERNS[index].1, EXTERNS[index].2, sequence)
+            }
+        }
+    }
+}
+
+fn access(space: &str, name: &str) -> String {
+    let store =
+        if space == "const" { String::new() } else { format!("st.{space}.u32 [{name}], %r1;\n") };
+    format!(
+        "{store}mov.u64 %rd2, {name};\ncvt.u64.u32 %rd3, %r1;\nadd.u64 %rd2, %rd2, %rd3;\n\
+         ld.{space}.u32 %r1, [%rd2];"
+    )
+}
+
+fn call(name: &str, result: Option<&str>, parameters: &[&str], sequence: usize) -> String {
+    let register = |kind| if kind == ".b32" { "%r1" } else { "%rd1" };
+    let mut code = format!("{{ // callseq {sequence}\n");
+    for (&kind, n) in parameters.iter().zip(0..) {
+        code +=
+            &format!(".param {kind} param{n};\nst.param{kind} [param{n}], {};\n", register(kind));
+    }
+    let arguments: Vec<_> = (0..parameters.len()).map(|n| format!("param{n}")).collect();
+    let target = format!("\n{name},\n({});\n", arguments.join(", "));
+    code + &match result {
+        Some(kind) => format!(
+            ".param {kind} retval0;\ncall.uni (retval0),{target}ld.param{kind} {}, [retval0];\n}}",
+            register(kind)
+        ),
+        None => format!("call.uni{target}}}"),
+    }
+}
+
+fn many_values() -> String {
+    let loads = (0..36).map(|n| format!("ld.volatile.global.u32 %v{n}, [%rd1+{}];\n", 4 * n));
+    let stores = (0..36).map(|n| format!("st.volatile.global.u32 [%rd1], %v{n};\n"));
+    format!("{{\n.reg .b32 %v<36>;\n{}}}", loads.chain(stores).collect::<String>())
+}
