@@ -38,6 +38,7 @@ pub async fn serve(home: Home, config: Config, listener: UnixListener) -> io::Re
     let memory = config.memory.map(|memory| memory.as_u64());
     let cores = Cores::new(config.jobs.map(usize::from), memory, place.scratch());
     let engine = Engine::start(cache, cores, home.mismatches());
+    engine.recommend_from(home.shelf());
     let lifetime = Lifetime::default();
     let service = Service::new(engine.clone(), home.journal(), store_folder, lifetime.clone());
 

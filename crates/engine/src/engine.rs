@@ -1,12 +1,13 @@
 //! The engine's front door: whole modules in, answers out.
 
 use std::path::PathBuf;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use bytes::Bytes;
 use ptxfarm_model::{Call, CompiledKernel, Mode, Outcome, Progress, Report, Route, Settings};
 use ptxfarm_split::Layout;
 use ptxfarm_store::{Cache, Key};
+use ptxfarm_toolchain::install::Shelf;
 use ptxfarm_toolchain::{Output, Run, Toolchain};
 use tokio::sync::watch;
 use tokio::task::block_in_place;
@@ -19,7 +20,7 @@ use crate::once::Once;
 use crate::pipeline::Compiled;
 use crate::quarantine::Quarantine;
 use crate::verify::IdleQueue;
-use crate::{Cores, sources};
+use crate::{Cores, repair, sources};
 
 /// A call, with its toolchain.
 #[derive(Clone)]
@@ -83,6 +84,7 @@ pub struct Engine {
     pub(crate) claims: Claims,
     pub(crate) quarantine: Quarantine,
     pub(crate) idle: IdleQueue,
+    pub(crate) shelf: OnceLock<Shelf>,
     pub(crate) qualifying: Once<Result<Option<Layout>, Failure>>,
     compiling: Once<Result<Finished, Declined>>,
 }
@@ -97,6 +99,7 @@ impl Engine {
             claims: Claims::default(),
             quarantine: Quarantine::new(mismatches),
             idle,
+            shelf: OnceLock::new(),
             qualifying: Once::default(),
             compiling: Once::default(),
         });
@@ -153,9 +156,21 @@ impl Engine {
         }
         let _busy = self.idle.interrupt();
         let ptx = sources::pin(ptx, self.stated_sources(&request).await?);
-        let Compiled { module, report, kernels } = self.compile_text(&request, ptx).await?;
+        let compiled = self.compile_text(&request, ptx.clone()).await?;
+        if compiled.module.output.succeeded() {
+            Ok(self.finish(key, compiled))
+        } else {
+            self.repair(&request, &key, &ptx, compiled).await
+        }
+    }
+
+    /// The answer that `compiled` amounts to. If it is a success, it is cached under `key`.
+    pub(crate) fn finish(&self, key: Key, compiled: Compiled) -> Finished {
+        let Compiled { module, mut report, kernels } = compiled;
+        report.repairs.clone_from(&module.facts.repairs);
+        let notices = module.facts.notices.clone();
         let output = if module.output.succeeded() { self.keep(key, module) } else { module.output };
-        Ok(Finished { outcome: Outcome { output, report, notices: Vec::new() }, compiled: kernels })
+        Finished { outcome: Outcome { output, report, notices }, compiled: kernels }
     }
 
     /// Caches `module`, and returns its output as a view of the cached bytes.
@@ -174,8 +189,9 @@ impl Engine {
         if request.wants_fresh() {
             return None;
         }
-        let ModuleEntry { output, facts } =
-            ModuleEntry::decode(&block_in_place(|| self.cache.get(key))?)?;
+        let repaired = || self.cache.get(&repair::key(&request.call, key)?);
+        let entry = block_in_place(|| self.cache.get(key).or_else(repaired))?;
+        let ModuleEntry { output, facts } = ModuleEntry::decode(&entry)?;
         if facts.merged && self.why_not_merge(request).is_some() {
             return None;
         }
@@ -183,10 +199,11 @@ impl Engine {
             route: Route::Hit,
             kernels: facts.kernels,
             saved_seconds: facts.seconds,
+            repairs: facts.repairs,
             ..Report::default()
         };
         Some(Finished {
-            outcome: Outcome { output, report, notices: Vec::new() },
+            outcome: Outcome { output, report, notices: facts.notices },
             compiled: Vec::new(),
         })
     }
@@ -196,6 +213,7 @@ impl Engine {
         let Outcome { report, notices, .. } = &mut finished.outcome;
         report.input.clone_from(&request.call.label);
         report.target = request.call.options.target().map(String::from);
+        repair::address(notices, &request.call.label);
         notices.extend(self.quarantine.take_news(&request.toolchain));
         finished
     }

@@ -39,6 +39,10 @@ pub(crate) struct Facts {
     pub(crate) merged: bool,
     /// The CPU time that ptxas spent on it, in this call or earlier ones.
     pub(crate) seconds: f64,
+    /// The rules that repaired it.
+    pub(crate) repairs: Vec<String>,
+    /// The lines that announce those repairs.
+    pub(crate) notices: Vec<String>,
 }
 
 impl ModuleEntry {

@@ -15,6 +15,7 @@ mod once;
 mod pipeline;
 mod qualify;
 mod quarantine;
+mod repair;
 mod sources;
 mod verify;
 

@@ -100,7 +100,7 @@ impl Engine {
         }
         let kernels = block_in_place(|| causes::explain(&self.cache, request, compiled));
         let seconds = report.ptxas_seconds + report.saved_seconds;
-        let facts = Facts { kernels: report.kernels, merged: true, seconds };
+        let facts = Facts { kernels: report.kernels, merged: true, seconds, ..Facts::default() };
         Ok(Compiled { module: ModuleEntry { output: merge.output, facts }, report, kernels })
     }
 

@@ -8,6 +8,7 @@ mod explain;
 mod link;
 mod pack;
 pub mod ptxas;
+mod repair;
 mod run;
 mod shim;
 mod size;
@@ -36,6 +37,8 @@ pub enum Command {
     Shim(shim::Args),
     /// Compile PTX files for one or more GPUs
     Compile(compile::Args),
+    /// Show the faults in a PTX file, and a diff that mends them
+    Repair(repair::Args),
     /// Say what recent calls compiled, and why
     Explain(explain::Args),
     /// Run a link command so that device code of any size fits
@@ -64,6 +67,7 @@ impl Command {
             Self::Env(args) => env::run(&args)?,
             Self::Shim(args) => return shim::run(&args),
             Self::Compile(args) => return compile::run(&args),
+            Self::Repair(args) => return repair::run(&args),
             Self::Explain(args) => explain::run(&args)?,
             Self::Link(args) => return link::run(&args),
             Self::Pack(args) => pack::run(args)?,

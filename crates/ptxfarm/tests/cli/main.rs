@@ -5,6 +5,7 @@ mod daemon;
 mod drop_in;
 mod faults;
 mod large_images;
+mod repair;
 mod splitting;
 mod verification;
 

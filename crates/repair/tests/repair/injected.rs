@@ -1,13 +1,13 @@
 //! Faults of every kind, put at random places in valid modules: the repaired code is the original's.
 
 use std::ops::Range;
-use std::process::Command;
 
 use bstr::{BString, ByteSlice};
 use proptest::prelude::*;
 use proptest::sample::Index;
 use proptest::test_runner::{Config, RngSeed, TestRunner};
 use ptxfarm_ptx::{Item, ItemKind, Lexer, Linkage, Token, TokenKind, lex, outline};
+use ptxfarm_testkit::{corpus, feature_ptx};
 
 use crate::harness::{Ptxas, program};
 
@@ -112,20 +112,10 @@ fn nul(ptx: &mut Vec<u8>, place: Index) -> Option<()> {
 }
 
 fn valid_modules() -> Vec<Vec<u8>> {
-    let corpus = ptxfarm_testkit::corpus();
-    let folder = tempfile::tempdir().unwrap();
-    let compiled = ["calls", "syscalls"].map(|name| {
-        let nvcc = Command::new(ptxfarm_testkit::nvcc())
-            .args(["-arch=sm_90", "-lineinfo", "-ptx"])
-            .current_dir(&folder)
-            .arg(corpus.join(format!("features/{name}.cu")))
-            .output()
-            .unwrap();
-        assert!(nvcc.status.success(), "{}", nvcc.stderr.as_bstr());
-        std::fs::read(folder.path().join(format!("{name}.ptx"))).unwrap()
-    });
+    let compiled =
+        ["calls", "syscalls"].map(|name| feature_ptx(name, &["-arch=sm_90", "-lineinfo"]));
     let written = ["dpcpp_assert_fail", "rounding_on_integers", "dotted_private_name"]
-        .map(|name| std::fs::read(corpus.join(format!("repair/{name}.fixed.ptx"))).unwrap());
+        .map(|name| std::fs::read(corpus().join(format!("repair/{name}.fixed.ptx"))).unwrap());
     compiled.into_iter().chain(written).collect()
 }
 

@@ -1,0 +1,124 @@
+//! `ptxfarm repair`.
+
+use std::io::{self, BufWriter, Write};
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+
+use anyhow::{Context as _, Result, bail, ensure};
+use bstr::ByteSlice;
+use ptxfarm_model::RepairLevel;
+use ptxfarm_repair::{Mender, Setting, printable};
+use ptxfarm_toolchain::Fingerprint;
+
+use crate::assemble::Assembler;
+use crate::context::Context;
+use crate::display::{count, inert};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// A PTX file; it is never changed
+    file: PathBuf,
+    /// The GPU architecture to compile for, such as sm_90
+    #[arg(long)]
+    arch: String,
+    /// Write the repaired PTX here
+    #[arg(short, long)]
+    output: Option<PathBuf>,
+    /// Fail unless ptxas accepts the file as it is
+    #[arg(long, conflicts_with = "output")]
+    check: bool,
+    /// Also make the repairs that give something up, as PTXFARM_REPAIR=lossy does
+    #[arg(long)]
+    lossy: bool,
+    /// Options for ptxas, after `--`
+    #[arg(last = true)]
+    ptxas_options: Vec<String>,
+}
+
+pub fn run(args: &Args) -> Result<ExitCode> {
+    let Args { file, arch, output, .. } = args;
+    ensure!(arch.starts_with("sm_"), "{arch:?} is not a GPU architecture; write it like sm_90");
+    let ptx = fs_err::read(file)?;
+    let identity = |path: &Path| Fingerprint::of(path).ok();
+    ensure!(
+        output.as_deref().and_then(identity).is_none_or(|output| Some(output) != identity(file)),
+        "the input is never changed; give -o another file"
+    );
+    let context = Context::load()?;
+    let assembler = Assembler::new(&context)?;
+    let setting = Setting {
+        gpu: Some(arch.clone()),
+        lossy: args.lossy || context.config.repair == RepairLevel::Lossy,
+        installed: context.home.shelf().installed().into_iter().map(|(name, _)| name).collect(),
+    };
+
+    let name = inert(&file.display().to_string());
+    let mut mender = Mender::new(&ptx, setting);
+    let mut first_refusal = None;
+    while let Some(log) = refusal(&assembler, args, mender.text(), &name)? {
+        let first = first_refusal.get_or_insert_with(|| log.clone());
+        if let Err(stuck) = mender.mend(&log) {
+            show_faults(&mut io::stdout(), &mender, &ptx, &name)?;
+            io::stderr().write_all(first)?;
+            stuck.hints.iter().for_each(|hint| eprintln!("ptxfarm: hint: {hint}"));
+            return Ok(ExitCode::FAILURE);
+        }
+    }
+    if let Some(output) = output {
+        fs_err::write(output, mender.text())?;
+    }
+    let Some(log) = first_refusal else {
+        eprintln!("ptxas accepts {name} for {arch} as it is");
+        return Ok(ExitCode::SUCCESS);
+    };
+
+    // All of this is one bug report, and `patch` skips what precedes the diff.
+    let mut report = BufWriter::new(io::stdout().lock());
+    let first_error = log.lines().find(|line| !line.contains_str(" warning :")).unwrap_or_default();
+    writeln!(
+        report,
+        "For {arch}, ptxas refuses {name}:\n  {}\n",
+        inert(&first_error.to_str_lossy())
+    )?;
+    show_faults(&mut report, &mender, &ptx, &name)?;
+    writeln!(report, "--- {name}\t(refused)\n+++ {name}\t(accepted)")?;
+    report.write_all(&mender.diff())?;
+    report.flush()?;
+
+    let faults = count(mender.repairs().len() as u64, "fault");
+    match output {
+        Some(output) => eprintln!("{faults} repaired in {}", output.display()),
+        None => eprintln!("{faults} can be repaired"),
+    }
+    if mender.disguises_paths() {
+        eprintln!("PTX cannot spell a non-ASCII path; only compiling through ptxfarm keeps it");
+    }
+    Ok(if args.check { ExitCode::FAILURE } else { ExitCode::SUCCESS })
+}
+
+/// The real ptxas's log, if it refuses `ptx`.
+fn refusal(assembler: &Assembler, args: &Args, ptx: &[u8], name: &str) -> Result<Option<Vec<u8>>> {
+    let folder = tempfile::tempdir()?;
+    let [input, cubin] = ["module.ptx", "module.cubin"].map(|file| folder.path().join(file));
+    fs_err::write(&input, ptx)?;
+    let mut ptxas = assembler.real_ptxas();
+    ptxas.arg("--gpu-name").arg(&args.arch).args(&args.ptxas_options);
+    let run = ptxas.arg(&input).arg("-o").arg(cubin).output().context("cannot run ptxas")?;
+    match run.status.code() {
+        Some(0) => Ok(None),
+        Some(_) => Ok(Some(run.stderr.replace(input.as_os_str().as_encoded_bytes(), name))),
+        None => bail!("ptxas ended with {}", run.status),
+    }
+}
+
+fn show_faults(out: &mut impl Write, mender: &Mender, ptx: &[u8], name: &str) -> io::Result<()> {
+    let lines: Vec<_> = ptx.lines().collect();
+    let mut repairs: Vec<_> = mender.repairs().iter().collect();
+    repairs.sort_by_key(|repair| repair.line);
+    for repair in repairs {
+        let source = printable(lines.get(repair.line - 1).copied().unwrap_or_default());
+        writeln!(out, "{name}:{}: [{}] {}", repair.line, repair.rule, repair.what)?;
+        writeln!(out, "{:>5} | {source}\n", repair.line)?;
+    }
+    Ok(())
+}
