@@ -1,6 +1,7 @@
 //! The demo, the benchmarks, and the checks that are too slow for `cargo test`.
 
 mod bench;
+mod clients;
 mod demo;
 mod large;
 mod measure;
@@ -16,6 +17,8 @@ enum Task {
     Demo,
     /// Measure ptxfarm beside its peers, and compare with the targets
     Bench(bench::Args),
+    /// Build with real compilers, plainly and under `ptxfarm run`, and compare the device code
+    Clients(clients::Args),
     /// Link and pack gigabytes of device code, beside the plain builds that fail
     Large(large::Args),
 }
@@ -24,6 +27,20 @@ fn main() -> anyhow::Result<()> {
     match Task::parse() {
         Task::Demo => demo::run(),
         Task::Bench(args) => bench::run(&args),
+        Task::Clients(args) => clients::run(&args),
         Task::Large(args) => large::run(&args),
     }
+}
+
+/// The cases whose names start with one of `wanted`; all of them if nothing is wanted.
+fn chosen<T: Copy>(
+    all: &[(&'static str, T)],
+    wanted: &[String],
+) -> anyhow::Result<Vec<(&'static str, T)>> {
+    let is_wanted =
+        |name: &str| wanted.is_empty() || wanted.iter().any(|start| name.starts_with(start));
+    let chosen: Vec<_> = all.iter().copied().filter(|(name, _)| is_wanted(name)).collect();
+    let names: Vec<_> = all.iter().map(|(name, _)| *name).collect();
+    anyhow::ensure!(!chosen.is_empty(), "the cases are: {}", names.join(", "));
+    Ok(chosen)
 }

@@ -6,6 +6,8 @@ use std::sync::LazyLock;
 
 use ptxfarm_testkit::{checked, downloads, workspace};
 
+const DPCPP_VERSION: &str = "2025.3.2";
+
 /// The release build of `ptxfarm`, or the program that `XTASK_PTXFARM` names.
 pub fn ptxfarm() -> PathBuf {
     static BUILT: LazyLock<PathBuf> = LazyLock::new(|| {
@@ -29,11 +31,34 @@ pub fn cargo() -> Command {
 
 /// The program `name` from the Python package of that name.
 pub fn from_pip(name: &str) -> PathBuf {
-    let folder = downloads().join("pip").join(name);
-    let program = folder.join("bin").join(name);
-    if !program.exists() {
-        let install = ["-m", "pip", "install", "--quiet", "--upgrade", name, "--target"];
-        checked(Command::new("python3").args(install).arg(folder));
+    python_package(name).join("bin").join(name)
+}
+
+/// A folder for `PYTHONPATH` that holds `requirement`, such as `triton==3.9.0`.
+pub fn python_package(requirement: &str) -> PathBuf {
+    let folder = downloads().join("pip").join(requirement.replace("==", "-"));
+    if !folder.exists() {
+        let install = ["-m", "pip", "install", "--quiet", requirement, "--target"];
+        checked(Command::new("python3").args(install).arg(&folder));
     }
-    program
+    folder
+}
+
+/// The environment `name`, with these packages from conda-forge.
+pub fn from_conda(name: &str, packages: &[&str]) -> PathBuf {
+    let prefix = downloads().join(name);
+    if !prefix.join("bin").exists() {
+        eprintln!("Installing {}, each under its own licence.", packages.join(", "));
+        let mut create = Command::new("micromamba");
+        create.args(["create", "--quiet", "--yes", "--channel", "conda-forge", "--prefix"]);
+        checked(create.arg(&prefix).args(packages));
+    }
+    prefix
+}
+
+/// Intel's DPC++, with a runtime for the CPU. It takes 600 MB.
+pub fn dpcpp() -> PathBuf {
+    let packages = ["dpcpp_impl_linux-64", "intel-opencl-rt", "intel-sycl-rt"];
+    let packages = packages.map(|name| format!("{name}={DPCPP_VERSION}"));
+    from_conda(&format!("dpcpp-{DPCPP_VERSION}"), &packages.each_ref().map(String::as_str))
 }

@@ -9,10 +9,19 @@ use std::process::{Command, Stdio};
 
 use bstr::ByteSlice;
 
-use crate::shims::{is_shim, real_ptxas_in};
+use crate::shims::{is_program, is_shim, real_ptxas_in};
 
-/// Where Triton 3 and Triton 2 keep NVIDIA's tools, below the package's folder.
-const TRITON_TOOLS: [&str; 2] = ["backends/nvidia/bin", "third_party/cuda/bin"];
+/// A Python package's library, and the ptxas that comes with it, both below `site-packages`.
+type Bundle = (&'static str, &'static str);
+
+/// Where PyTorch brings a ptxas, `torch.compile` makes Triton use that.
+const TRITON: [Bundle; 3] = [
+    ("/torch/lib/libtorch", "torch/bin/ptxas"),
+    ("/triton/_C/libtriton", "triton/backends/nvidia/bin/ptxas"),
+    ("/triton/_C/libtriton", "triton/third_party/cuda/bin/ptxas"),
+];
+const TRITON_BLACKWELL: [Bundle; 1] =
+    [("/triton/_C/libtriton", "triton/backends/nvidia/bin/ptxas-blackwell")];
 
 /// A program that picks its ptxas only when it runs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -49,9 +58,11 @@ impl Client {
         match self {
             // nvcc puts its toolkit first on the PATH of its children.
             Self::Nvcc => real_ptxas_in(env::split_paths(&env::var_os("PATH")?)),
-            Self::Clang => asked_of_clang(parent_id()),
-            Self::Triton => bundled_with_triton("ptxas"),
-            Self::TritonBlackwell => bundled_with_triton("ptxas-blackwell"),
+            Self::Clang => callers().find_map(asked_of_clang),
+            Self::Triton => callers().find_map(|pid| bundled_in_python(pid, &TRITON)),
+            Self::TritonBlackwell => {
+                callers().find_map(|pid| bundled_in_python(pid, &TRITON_BLACKWELL))
+            }
         }
     }
 
@@ -68,40 +79,39 @@ impl Client {
 /// clang's search for a toolkit depends on its version, options and configuration files, so we
 /// have it print its own commands again, this time without the shim.
 fn asked_of_clang(pid: u32) -> Option<PathBuf> {
-    let words = fs_err::read(format!("/proc/{pid}/cmdline")).ok()?;
-    let mut words = words.strip_suffix(b"\0")?.split(|&byte| byte == 0).map(OsStr::from_bytes);
     let program = fs_err::read_link(format!("/proc/{pid}/exe")).ok()?;
     // Anybody may run the shim, and only a compiler takes `-###` to mean a dry run.
-    let name = program.file_name()?.as_bytes();
-    ["clang", "dpcpp", "icpx", "icx"].iter().find(|driver| name.contains_str(driver))?;
+    program.file_name().filter(|name| name.as_bytes().contains_str("clang"))?;
+    let words = fs_err::read(format!("/proc/{pid}/cmdline")).ok()?;
+    let mut words = words.strip_suffix(b"\0")?.split(|&byte| byte == 0).map(OsStr::from_bytes);
 
-    let folders = env::split_paths(&env::var_os("COMPILER_PATH")?).collect::<Vec<_>>();
-    let others = folders.iter().filter(|folder| !is_shim(&folder.join("ptxas")));
+    let folders = env::var_os("COMPILER_PATH")?;
+    let others = env::split_paths(&folders).filter(|folder| !is_shim(&folder.join("ptxas")));
     let mut clang = Command::new(program);
-    clang.arg0(words.next()?).arg("-###").args(words).stdin(Stdio::null());
+    clang.arg0(words.next()?).args(words).arg("-###").stdin(Stdio::null());
     let commands = clang.env("COMPILER_PATH", env::join_paths(others).ok()?).output().ok()?.stderr;
-    let mut programs = (commands.lines())
-        .filter_map(|line| shlex::bytes::Shlex::new(line).next())
-        .map(|program| PathBuf::from(OsString::from_vec(program)));
-    programs.find(|program| program.ends_with("ptxas") && program.is_file())
+    let mut words = (commands.lines().flat_map(shlex::bytes::Shlex::new))
+        .map(|word| PathBuf::from(OsString::from_vec(word)));
+    words.find(|word| word.ends_with("ptxas") && is_program(word))
 }
 
-/// The Python that runs us has its Triton's library mapped, whatever environment it came from.
-/// Some releases go through a shell, so the grandparent counts too.
-fn bundled_with_triton(name: &str) -> Option<PathBuf> {
-    let callers = std::iter::successors(Some(parent_id()), |&pid| parent_of(pid));
-    let library = callers.take(2).find_map(|pid| mapped_file(pid, "/triton/_C/libtriton"))?;
-    let package = library.ancestors().nth(2)?;
-    TRITON_TOOLS.iter().map(|tools| package.join(tools).join(name)).find(|path| path.is_file())
+/// A Python has its packages' libraries mapped, whatever environment they came from.
+fn bundled_in_python(pid: u32, places: &[Bundle]) -> Option<PathBuf> {
+    let maps = fs_err::read(format!("/proc/{pid}/maps")).ok()?;
+    places.iter().find_map(|(library, ptxas)| {
+        let (line, _) = maps.lines().find_map(|line| line.rsplit_once_str(library))?;
+        let packages = Path::new(OsStr::from_bytes(&line[line.find_byte(b'/')?..]));
+        Some(packages.join(ptxas)).filter(|ptxas| is_program(ptxas))
+    })
+}
+
+/// Our parent and its parent: DPC++ runs ptxas through `llvm-foreach`, and some releases of Triton
+/// through a shell.
+fn callers() -> impl Iterator<Item = u32> {
+    std::iter::successors(Some(parent_id()), |&pid| parent_of(pid)).take(2)
 }
 
 fn parent_of(pid: u32) -> Option<u32> {
     let status = fs_err::read(format!("/proc/{pid}/status")).ok()?;
     status.lines().find_map(|line| line.strip_prefix(b"PPid:"))?.to_str().ok()?.trim().parse().ok()
-}
-
-fn mapped_file(pid: u32, part_of_path: &str) -> Option<PathBuf> {
-    let maps = fs_err::read(format!("/proc/{pid}/maps")).ok()?;
-    let line = maps.lines().find(|line| line.contains_str(part_of_path))?;
-    Some(Path::new(OsStr::from_bytes(&line[line.find_byte(b'/')?..])).into())
 }

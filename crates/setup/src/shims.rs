@@ -31,8 +31,7 @@ impl<'a> Shims<'a> {
 
     /// The shim that stands for `client`'s own ptxas.
     pub(crate) fn of_client(&self, client: Client) -> io::Result<PathBuf> {
-        let call = [b"exec ", &*quoted(self.program)?, b" shim ", client.name().as_bytes(), b" --"];
-        write_shim(&self.folder.join(client.name()), &call.concat())
+        self.write(&self.folder.join(client.name()), Path::new(client.name()))
     }
 
     /// The shim that stands for `ptxas`. It lies in the `bin` of a folder of links to `ptxas`'s
@@ -42,15 +41,30 @@ impl<'a> Shims<'a> {
         if is_shim(&real) || real == self.program {
             return Ok(ptxas.into());
         }
-        let toolkit = self.folder.join(short_digest(&real));
+        // It keeps the name that it was given by, which enters its output.
+        let ptxas = std::path::absolute(ptxas)?;
+        let toolkit = self.folder.join(short_digest(&ptxas));
         let bin = toolkit.join("bin");
-        let call =
-            [b"PTXFARM_PTXAS=", &*quoted(&real)?, b" exec ", &*quoted(self.program)?, b" ptxas"];
-        let shim = write_shim(&bin, &call.concat())?;
+        let shim = self.write(&bin, &ptxas)?;
         if let Some(real_bin) = real.parent().filter(|folder| folder.ends_with("bin")) {
             let top = real_bin.with_file_name("").read_dir().into_iter().flatten().flatten();
             link_into(&toolkit, top.map(|entry| entry.path()))?;
             link_into(&bin, COMPANIONS.iter().map(|name| real_bin.join(name)))?;
+        }
+        Ok(shim)
+    }
+
+    fn write(&self, folder: &Path, stands_for: &Path) -> io::Result<PathBuf> {
+        let (program, stands_for) = (quoted(self.program)?, quoted(stands_for)?);
+        let script = [HEADER, b"exec ", &program, b" shim ", &stands_for, b" -- \"$@\"\n"].concat();
+        let shim = folder.join("ptxas");
+        // An unchanged shim keeps its time, so that nothing is rebuilt on its account.
+        if !std::fs::read(&shim).is_ok_and(|old| old == script) {
+            fs_err::create_dir_all(folder)?;
+            let mut fresh = tempfile::NamedTempFile::new_in(folder)?;
+            fresh.write_all(&script)?;
+            fresh.as_file().set_permissions(PermissionsExt::from_mode(0o755))?;
+            fresh.into_temp_path().persist(&shim)?;
         }
         Ok(shim)
     }
@@ -79,19 +93,6 @@ pub(crate) fn is_program(path: &Path) -> bool {
 fn survives_splitting(path: &Path) -> bool {
     let is_plain = |c: char| c.is_alphanumeric() || "/._-+@".contains(c);
     path.to_str().is_some_and(|path| path.chars().all(is_plain))
-}
-
-fn write_shim(folder: &Path, call: &[u8]) -> io::Result<PathBuf> {
-    let (shim, script) = (folder.join("ptxas"), [HEADER, call, b" \"$@\"\n"].concat());
-    // An unchanged shim keeps its time, so that nothing is rebuilt on its account.
-    if !std::fs::read(&shim).is_ok_and(|old| old == script) {
-        fs_err::create_dir_all(folder)?;
-        let mut fresh = tempfile::NamedTempFile::new_in(folder)?;
-        fresh.write_all(&script)?;
-        fresh.as_file().set_permissions(PermissionsExt::from_mode(0o755))?;
-        fresh.into_temp_path().persist(&shim)?;
-    }
-    Ok(shim)
 }
 
 fn link_into(folder: &Path, targets: impl Iterator<Item = PathBuf>) -> io::Result<()> {

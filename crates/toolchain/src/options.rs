@@ -66,6 +66,9 @@ const KNOWN: &[(&str, &str, Takes)] = &[
 ];
 const MULTICAST_ADVISORY: &str = "suppress-async-bulk-multicast-advisory-warning";
 
+/// Not ptxas's own: stands for the name that it is started under, which enters its output.
+const PROGRAM_NAME: &str = "--program-name=";
+
 /// Options that touch no file, each as `--long-name` or `--long-name=value`, in the user's order.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Options(Vec<String>);
@@ -76,14 +79,37 @@ impl Options {
         let mut options = Self::default();
         let mut words = words.into_iter();
         while let Some(word) = words.next() {
-            options.push(word.as_ref(), || words.next().map(|next| next.as_ref().into()))?;
+            let word = word.as_ref();
+            match word.strip_prefix(PROGRAM_NAME) {
+                Some(name) if options.set_program_name(name) => {}
+                _ => options.push(word, || words.next().map(|next| next.as_ref().into()))?,
+            }
         }
         Ok(options)
     }
 
-    /// The options as arguments for ptxas.
+    /// The options as [`Options::parse`] takes them back.
     pub fn words(&self) -> &[String] {
         &self.0
+    }
+
+    /// The options as arguments for ptxas.
+    pub fn arguments(&self) -> impl Iterator<Item = &String> {
+        self.0.iter().filter(|word| !word.starts_with(PROGRAM_NAME))
+    }
+
+    /// The name to start ptxas under.
+    pub fn program_name(&self) -> &str {
+        self.0.iter().find_map(|word| word.strip_prefix(PROGRAM_NAME)).unwrap_or("ptxas")
+    }
+
+    /// Has ptxas started under a name such as `ptxas-blackwell`. Returns false for any other kind
+    /// of name, or a second one.
+    pub fn set_program_name(&mut self, name: &str) -> bool {
+        let is_variant = name.strip_prefix("ptxas-").is_some_and(is_plain) && name.len() <= 64;
+        let is_set = is_variant && self.program_name() == "ptxas";
+        self.0.extend(is_set.then(|| format!("{PROGRAM_NAME}{name}")));
+        is_set
     }
 
     /// The value of the option with this long name; empty for a switch.

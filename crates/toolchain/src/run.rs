@@ -135,7 +135,8 @@ impl Run {
     ) -> Result<(Output, Duration), RunError> {
         let folder = tempfile::tempdir_in(scratch)?;
         let mut command = command(&self.toolchain.path);
-        command.current_dir(&folder).args(self.options.words());
+        command.arg0(self.options.program_name()).args(self.options.arguments());
+        command.current_dir(&folder);
         let (input, output) = self.place_files(folder.path(), &mut command)?;
         fs_err::write(&input, self.ptx)?;
 

@@ -1,14 +1,15 @@
 //! The benchmarks. Each case runs ptxfarm and its peer in one go, and prints a row of Markdown.
 
+mod builds;
 mod local;
 
 use std::fmt;
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 
 type Case = (&'static str, fn() -> Result<()>);
 
-const GROUPS: &[&[Case]] = &[local::CASES];
+const GROUPS: &[&[Case]] = &[local::CASES, builds::CASES];
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -17,13 +18,7 @@ pub struct Args {
 }
 
 pub fn run(args: &Args) -> Result<()> {
-    let all = GROUPS.concat();
-    let is_wanted = |name: &str| {
-        args.cases.is_empty() || args.cases.iter().any(|start| name.starts_with(start))
-    };
-    let wanted: Vec<_> = all.iter().filter(|(name, _)| is_wanted(name)).collect();
-    let names: Vec<_> = all.iter().map(|(name, _)| *name).collect();
-    ensure!(!wanted.is_empty(), "the cases are: {}", names.join(", "));
+    let wanted = crate::chosen(&GROUPS.concat(), &args.cases)?;
     crate::tools::ptxfarm();
     println!("| Case | Result | Target | | Measured |\n|---|---|---|---|---|");
     wanted.into_iter().try_for_each(|(_, case)| case())

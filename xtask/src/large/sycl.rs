@@ -3,15 +3,11 @@
 //! Each kernel calls the same functions, so a per-kernel split copies them into every image, as in
 //! real programs. Their bulk is in their names, which costs the compiler least.
 
-use std::process::Command;
-
 use anyhow::{Context, Result, ensure};
-use ptxfarm_testkit::{Workshop, checked, downloads};
+use ptxfarm_testkit::Workshop;
 
 use super::{MEMORY_CAP_GIB, expect, failure, timed, within_our_memory};
 
-const VERSION: &str = "2025.3.2";
-/// Just short of the longest string that SPIR-V can hold.
 const NAME_BYTES: usize = 250_000;
 const LEAST_SPEED_UP: f64 = 3.0;
 const LINK: &str = "icpx -fsycl -fsycl-device-code-split=per_kernel kernels.o";
@@ -183,18 +179,10 @@ impl std::fmt::Display for Steps {
 
 /// `script` with DPC++ at hand, which is installed on first use.
 fn dpcpp(script: &str) -> String {
-    let prefix = downloads().join(format!("dpcpp-{VERSION}"));
-    if !prefix.join("bin/icpx").exists() {
-        println!("Installing DPC++ {VERSION} (600 MB), which is under Intel's own licence.");
-        let packages = ["dpcpp_impl_linux-64", "intel-opencl-rt", "intel-sycl-rt"];
-        let mut create = Command::new("micromamba");
-        create.args(["create", "--quiet", "--yes", "--channel", "conda-forge", "--prefix"]);
-        checked(create.arg(&prefix).args(packages.map(|name| format!("{name}={VERSION}"))));
-    }
     format!(
         r#"DPCPP='{}'
            export PATH=$PATH:$DPCPP/bin LD_LIBRARY_PATH=$DPCPP/lib OCL_ICD_VENDORS=$DPCPP/etc/OpenCL/vendors
            {script}"#,
-        prefix.display()
+        crate::tools::dpcpp().display()
     )
 }

@@ -65,7 +65,7 @@ impl Command {
             Self::Ptxas { args } => return ptxas::run(&args),
             Self::Run(args) => return run::run(&args),
             Self::Env(args) => env::run(&args)?,
-            Self::Shim(args) => return shim::run(&args),
+            Self::Shim(args) => return shim::run(args),
             Self::Compile(args) => return compile::run(&args),
             Self::Repair(args) => return repair::run(&args),
             Self::Explain(args) => explain::run(&args)?,

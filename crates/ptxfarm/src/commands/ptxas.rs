@@ -23,7 +23,7 @@ pub fn run(args: &[OsString]) -> Result<ExitCode> {
     run_as(None, args)
 }
 
-/// Stands in for `ptxas`, or without one for the configured ptxas.
+/// Stands in for `ptxas`, under its own name, or without one for the configured ptxas.
 pub fn run_as(ptxas: Option<PathBuf>, args: &[OsString]) -> Result<ExitCode> {
     if std::env::var_os(UNDER_DAEMON).is_some() {
         return Ok(LEADS_BACK_STATUS.into());
@@ -33,9 +33,15 @@ pub fn run_as(ptxas: Option<PathBuf>, args: &[OsString]) -> Result<ExitCode> {
         let home = Home::from_env().or_else(|_| Home::new("/nonexistent"));
         home.map(|home| Context { home, config: Config::bypass() })
     })?;
+    let name =
+        ptxas.as_ref().and_then(|ptxas| ptxas.file_name()?.to_str()).unwrap_or("ptxas").into();
     context.config.ptxas = ptxas.or(context.config.ptxas);
-    let mut call =
-        DropIn { assembler: Assembler::new(&context)?, report: Report::default(), stdin: None };
+    let mut call = DropIn {
+        assembler: Assembler::new(&context)?,
+        name,
+        report: Report::default(),
+        stdin: None,
+    };
     match call.through_daemon(args) {
         Ok(status) => Ok(status.into()),
         Err(reason) => call.pass_through(args, reason),
@@ -44,6 +50,8 @@ pub fn run_as(ptxas: Option<PathBuf>, args: &[OsString]) -> Result<ExitCode> {
 
 struct DropIn<'a> {
     assembler: Assembler<'a>,
+    /// What ptxas calls itself in its messages and, from 13.0 on, in the cubin.
+    name: String,
     /// What is known of the call, should it be passed through.
     report: Report,
     /// What we have taken from standard input, and would owe to ptxas.
@@ -53,7 +61,8 @@ struct DropIn<'a> {
 impl DropIn<'_> {
     /// ptxas's exit status, or why ptxas has to be run after all.
     fn through_daemon(&mut self, args: &[OsString]) -> Result<u8, String> {
-        let line = CommandLine::parse(args).map_err(|error| error.to_string())?;
+        let mut line = CommandLine::parse(args).map_err(|error| error.to_string())?;
+        line.options.set_program_name(&self.name);
         let name = match &line.input {
             Input::File(path) => path.clone(),
             Input::Stdin => stdin_name(),
@@ -68,8 +77,8 @@ impl DropIn<'_> {
         let outcome = block_on(self.assembler.ask_daemon(&line, &name, &ptx, |_| {}));
         let outcome = outcome.map_err(|error| error.to_string())??;
         // ptxas quotes an option that it rejects as it was spelt, and we have respelt them.
-        if !outcome.output.succeeded()
-            && outcome.output.log.starts_with(b"ptxas fatal   : Unknown option")
+        let unknown_option = format!("{} fatal   : Unknown option", line.options.program_name());
+        if !outcome.output.succeeded() && outcome.output.log.starts_with(unknown_option.as_bytes())
         {
             return Err("this ptxas rejects an option".into());
         }
@@ -98,7 +107,7 @@ impl DropIn<'_> {
             copy.rewind()?;
             ptxas.stdin(copy);
         }
-        Err(ptxas.args(args).exec())
+        Err(ptxas.arg0(self.name).args(args).exec())
             .with_context(|| format!("cannot run {:?}", ptxas.get_program()))
     }
 }

@@ -1,25 +1,30 @@
 //! `ptxfarm shim`, which the scripts of `run` and `env` call.
 
 use std::ffi::OsString;
+use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::{Result, ensure};
 use ptxfarm_setup::Client;
 
+use super::ptxas::run_as;
+
 #[derive(clap::Args)]
 pub struct Args {
-    /// The calling program
-    #[arg(value_parser = |name: &str| Client::named(name).ok_or("no such client"))]
-    client: Client,
-    /// What it gave the shim
+    /// The path of the real ptxas, or the name of the client that would have chosen one
+    stands_for: PathBuf,
+    /// What the shim was given
     #[arg(last = true)]
     args: Vec<OsString>,
 }
 
-pub fn run(Args { client, args }: &Args) -> Result<ExitCode> {
+pub fn run(Args { stands_for, args }: Args) -> Result<ExitCode> {
+    let Some(client) = stands_for.to_str().and_then(Client::named) else {
+        return run_as(Some(stands_for), &args);
+    };
     let ptxas = client.own_ptxas();
     // When `--version` fails, Triton runs its own ptxas, which is better than our guess at one.
     let falls_back = matches!(client, Client::Triton | Client::TritonBlackwell);
     ensure!(ptxas.is_some() || !falls_back, "cannot tell which ptxas this Triton bundles");
-    super::ptxas::run_as(ptxas, client.ptxas_args(args))
+    run_as(ptxas, client.ptxas_args(&args))
 }

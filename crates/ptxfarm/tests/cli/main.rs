@@ -1,11 +1,13 @@
 //! The built `ptxfarm` beside the real ptxas. One test program, since linking is slow.
 
+mod builds;
 mod commands;
 mod daemon;
 mod drop_in;
 mod faults;
 mod large_images;
 mod repair;
+mod replays;
 mod splitting;
 mod verification;
 
