@@ -1,7 +1,32 @@
 //! Generates the gRPC code with protox, so that building needs no protoc.
 
+use std::path::PathBuf;
+
+use prost::Message;
+
+/// The messages that commands print as JSON.
+const PRINTED: [&str; 8] = [
+    "common.v1.CacheStatsReply",
+    "farm.v1.FarmStatus",
+    "farm.v1.Gpu",
+    "farm.v1.JobStatus",
+    "farm.v1.JobsReply",
+    "farm.v1.Toolchain",
+    "farm.v1.Totals",
+    "farm.v1.WorkerStatus",
+];
+
 fn main() -> Result<(), Box<dyn std::error::Error>> {
     println!("cargo::rerun-if-changed=../../proto");
-    let files = protox::compile(["ptxfarm/daemon/v1/daemon.proto"], ["../../proto"])?;
-    Ok(tonic_prost_build::configure().bytes(".").compile_fds(files)?)
+    let sources = ["ptxfarm/daemon/v1/daemon.proto", "ptxfarm/farm/v1/farm.proto"];
+    let files = protox::compile(sources, ["../../proto"])?;
+    let descriptors = PathBuf::from(std::env::var("OUT_DIR")?).join("descriptors.bin");
+    std::fs::write(descriptors, files.encode_to_vec())?;
+
+    let builder = PRINTED.iter().fold(tonic_prost_build::configure(), |builder, name| {
+        builder.type_attribute(format!(".ptxfarm.{name}"), "#[derive(serde::Serialize)]")
+    });
+    let builder =
+        builder.type_attribute(".ptxfarm.farm.v1.Toolchain", "#[derive(PartialOrd, Ord)]");
+    Ok(builder.bytes(".").include_file("packages.rs").compile_fds(files)?)
 }

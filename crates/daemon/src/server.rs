@@ -11,6 +11,8 @@ use ptxfarm_home::{Config, Home, Rendezvous};
 use ptxfarm_proto::daemon::daemon_server::DaemonServer;
 use ptxfarm_proto::{FRAME_BYTES, WINDOW_BYTES};
 use ptxfarm_store::{Cache, Store};
+use ptxfarm_toolchain::Site;
+use ptxfarm_uplink::Uplinks;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::task::block_in_place;
 use tokio_stream::wrappers::UnixListenerStream;
@@ -36,11 +38,18 @@ pub async fn serve(home: Home, config: Config, listener: UnixListener) -> io::Re
     let (cache, store_folder) = open_cache(&home, config.cache_size.as_u64());
     let store = store_folder.clone().ok().map(Landmark::at);
     let memory = config.memory.map(|memory| memory.as_u64());
-    let cores = Cores::new(config.jobs.map(usize::from), memory, place.scratch());
-    let engine = Engine::start(cache, cores, home.mismatches());
+    let cores = Cores::new(
+        config.jobs.map(usize::from),
+        memory,
+        Site { scratch: place.scratch(), confinement: None },
+    );
+    let engine = Engine::start(cache, Some(cores), home.mismatches());
     engine.recommend_from(home.shelf());
     let lifetime = Lifetime::default();
-    let service = Service::new(engine.clone(), home.journal(), store_folder, lifetime.clone());
+    let client = format!("{}@{}", std::env::var("USER").unwrap_or_default(), ptxfarm_home::host());
+    let uplinks = Uplinks::new(client, config.jobs != Some(0));
+    let service =
+        Service::new(engine.clone(), home.journal(), store_folder, lifetime.clone(), uplinks);
 
     listener.set_nonblocking(true)?;
     let incoming = UnixListenerStream::new(tokio::net::UnixListener::from_std(listener)?);

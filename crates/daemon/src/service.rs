@@ -12,6 +12,7 @@ use ptxfarm_proto::daemon::reply::Event;
 use ptxfarm_proto::daemon::{self as wire, Empty, Reply, daemon_server};
 use ptxfarm_proto::{RELEASE, Reassembly, digest, pieces};
 use ptxfarm_store::{FORMAT_VERSION, Key, Store};
+use ptxfarm_uplink::Uplinks;
 use tokio::task::block_in_place;
 use tokio_stream::wrappers::WatchStream;
 use tonic::{Request, Response, Status, Streaming};
@@ -29,6 +30,7 @@ pub(crate) struct Service {
     store_folder: Result<PathBuf, String>,
     lifetime: Lifetime,
     toolchains: Toolchains,
+    uplinks: Uplinks,
 }
 
 impl Service {
@@ -37,8 +39,9 @@ impl Service {
         journal: Journal,
         store_folder: Result<PathBuf, String>,
         lifetime: Lifetime,
+        uplinks: Uplinks,
     ) -> Self {
-        Self { engine, journal, store_folder, lifetime, toolchains: Toolchains::default() }
+        Self { engine, journal, store_folder, lifetime, toolchains: Toolchains::default(), uplinks }
     }
 
     async fn admit(&self, call: Option<wire::Call>) -> Result<ptxfarm_engine::Request, Status> {
@@ -50,7 +53,9 @@ impl Service {
         }
         let (path, fingerprint) = call.toolchain()?;
         let toolchain = self.toolchains.at(path, fingerprint).await?;
-        Ok(ptxfarm_engine::Request::new(toolchain, call.try_into()?))
+        let mut request = ptxfarm_engine::Request::new(toolchain, call.try_into()?);
+        request.farm = request.call.farm.as_ref().map(|address| self.uplinks.to(address));
+        Ok(request)
     }
 
     fn with_store<T>(
@@ -75,7 +80,7 @@ impl daemon_server::Daemon for Service {
         let (visit, lookup) = (self.lifetime.visit(), request.into_inner());
         let request = self.admit(lookup.call).await?;
         let hit = self.engine.lookup(&request, &digest(&lookup.digest)?).await.map_err(aborted)?;
-        let replies = hit.map(|finished| answer(&self.journal, finished, visit));
+        let replies = hit.map(|finished| answer(&self.journal, &request, finished, visit));
         Ok(Response::new(replies.unwrap_or_else(|| stream::empty().boxed())))
     }
 
@@ -97,7 +102,7 @@ impl daemon_server::Daemon for Service {
         // The work is part of the stream, which tonic drops when the caller goes away.
         let work = async move {
             match stop.run_until_cancelled(engine.compile(&request, ptx)).await {
-                Some(Ok(finished)) => answer(&journal, finished, visit),
+                Some(Ok(finished)) => answer(&journal, &request, finished, visit),
                 Some(Err(declined)) => stream::iter([Err(aborted(declined))]).boxed(),
                 None => stream::iter([Err(aborted("the daemon was stopped"))]).boxed(),
             }
@@ -153,9 +158,18 @@ impl daemon_server::Daemon for Service {
 }
 
 /// Records the call, and streams its answer. The daemon stays until the stream is done with.
-fn answer(journal: &Journal, Finished { outcome, compiled }: Finished, visit: Visit) -> Replies {
+fn answer(
+    journal: &Journal,
+    request: &ptxfarm_engine::Request,
+    Finished { outcome, compiled }: Finished,
+    visit: Visit,
+) -> Replies {
+    let record = Record::new(outcome.report.clone(), compiled);
     // `explain` is not worth failing a build for.
-    let _ = journal.append(&Record::new(outcome.report.clone(), compiled));
+    let _ = journal.append(&record);
+    if let Some(farm) = &request.farm {
+        farm.tell(record);
+    }
     let (verdict, cubin) = wire::Verdict::split(outcome);
     let events = [Event::Verdict(verdict)].into_iter().chain(pieces(cubin).map(Event::Piece));
     stream::iter(events.map(reply)).inspect(move |_| _ = &visit).boxed()

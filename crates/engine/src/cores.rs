@@ -1,10 +1,11 @@
 //! This machine's cores and memory, shared among all calls.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use bytes::Bytes;
 use futures::{StreamExt, TryStreamExt, stream};
 use ptxfarm_store::Key;
+use ptxfarm_toolchain::Site;
 use tokio::sync::Semaphore;
 use tokio::task::{block_in_place, spawn_blocking};
 
@@ -20,25 +21,39 @@ pub struct Cores {
     mebibytes: u32,
     free_slots: Semaphore,
     free_mebibytes: Semaphore,
-    scratch: PathBuf,
+    site: Site,
 }
 
 impl Cores {
-    /// Up to `slots` processes in `memory` bytes, working under `scratch`. The defaults are all the
+    /// Up to `slots` processes in `memory` bytes, working at `site`. The defaults are all the
     /// cores and most of the memory.
-    pub fn new(slots: Option<usize>, memory: Option<u64>, scratch: PathBuf) -> Self {
+    pub fn new(slots: Option<usize>, memory: Option<u64>, site: Site) -> Self {
         let cores = || std::thread::available_parallelism().map_or(1, usize::from);
         let slots = slots.filter(|&slots| slots > 0).unwrap_or_else(cores);
-        let memory =
-            memory.unwrap_or_else(|| (machine_memory() as f64 * DEFAULT_MEMORY_SHARE) as u64);
+        let memory = memory.unwrap_or_else(Self::default_memory);
         let mebibytes = (memory >> 20).clamp(1, u32::MAX.into()) as u32;
         let (free_slots, free_mebibytes) =
             (Semaphore::new(slots), Semaphore::new(mebibytes as usize));
-        Self { slots, mebibytes, free_slots, free_mebibytes, scratch }
+        Self { slots, mebibytes, free_slots, free_mebibytes, site }
+    }
+
+    /// How many jobs run at once.
+    pub fn slots(&self) -> usize {
+        self.slots
+    }
+
+    /// Most of this machine's memory, in bytes.
+    pub fn default_memory() -> u64 {
+        (machine_memory() as f64 * DEFAULT_MEMORY_SHARE) as u64
+    }
+
+    /// The memory that they share, in bytes.
+    pub fn memory(&self) -> u64 {
+        u64::from(self.mebibytes) << 20
     }
 
     pub(crate) fn scratch(&self) -> &Path {
-        &self.scratch
+        &self.site.scratch
     }
 
     /// Compiles all that is open in `demand`.
@@ -56,10 +71,7 @@ impl Cores {
     }
 
     /// Waits for a slot, then makes the job and runs it. A job larger than all the memory runs alone.
-    pub(crate) async fn run(
-        &self,
-        job: impl FnOnce() -> Job,
-    ) -> Result<Vec<(Key, Bytes)>, Failure> {
+    pub async fn run(&self, job: impl FnOnce() -> Job) -> Result<Vec<(Key, Bytes)>, Failure> {
         let slot = self.free_slots.acquire().await;
         let (memory, job) = block_in_place(|| {
             let job = job();
@@ -67,7 +79,7 @@ impl Cores {
         });
         let memory =
             self.free_mebibytes.acquire_many(memory.min(self.mebibytes.into()) as u32).await;
-        let ran = job.run.clone().execute(&self.scratch).await;
+        let ran = job.run.clone().execute(&self.site).await;
         drop((slot, memory));
         let (output, cpu) = ran.map_err(|error| Failure::Machine(error.to_string()))?;
         let entries = spawn_blocking(move || job.entries(output, cpu)).await;

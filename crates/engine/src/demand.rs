@@ -5,11 +5,10 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use parking_lot::Mutex;
-use ptxfarm_model::Progress;
+use ptxfarm_model::Mode;
 use ptxfarm_split::{Layout, Plan};
 use ptxfarm_store::{Cache, Key};
 use ptxfarm_toolchain::Run;
-use tokio::sync::watch;
 use tokio::task::block_in_place;
 
 use crate::batching::{Batch, batches};
@@ -80,6 +79,8 @@ pub enum Origin {
     Reused,
     /// This machine's ptxas, for this call.
     Local,
+    /// A worker's ptxas, for this call.
+    Remote,
 }
 
 /// One result.
@@ -93,12 +94,32 @@ pub(crate) struct Obtained {
 pub struct Demand<'a> {
     work: &'a Work,
     cache: &'a Cache,
-    progress: &'a watch::Sender<Progress>,
+    request: &'a Request,
     open: Mutex<HashMap<Key, (usize, Claim<'a>)>>,
     met: Mutex<Vec<(usize, Obtained)>>,
 }
 
 impl Demand<'_> {
+    /// The call that this is for.
+    pub fn request(&self) -> &Request {
+        self.request
+    }
+
+    /// Whether stored results are of no use.
+    pub fn wants_fresh(&self) -> bool {
+        self.request.call.settings.mode == Mode::Recache || !self.work.stale.is_empty()
+    }
+
+    /// Whether everything has been delivered.
+    pub fn is_met(&self) -> bool {
+        self.open.lock().is_empty()
+    }
+
+    /// The keys of `batch`'s results.
+    pub fn keys_of(&self, batch: &Batch) -> Vec<Key> {
+        batch.units.iter().map(|&unit| self.work.keys[unit]).collect()
+    }
+
     /// The keys that have not been delivered.
     pub fn open_keys(&self) -> Vec<Key> {
         self.open.lock().keys().copied().collect()
@@ -133,7 +154,7 @@ impl Demand<'_> {
         }
         claim.fulfil(entry.clone());
         self.met.lock().push((unit, Obtained { entry, origin }));
-        self.progress.send_modify(|progress| progress.done += self.work.weight(unit));
+        self.request.progress.send_modify(|progress| progress.done += self.work.weight(unit));
     }
 }
 
@@ -146,7 +167,7 @@ impl Engine {
         work: &Work,
     ) -> Result<Vec<Obtained>, Failure> {
         let reused = |entry| Obtained { entry, origin: Origin::Reused };
-        let use_cache = work.split.is_some() && !request.wants_fresh();
+        let use_cache = work.split.is_some() && !request.skips_own_cache();
         let cached = |unit| {
             let usable = use_cache && !work.stale.contains(&unit);
             usable.then(|| self.cache.get(&work.keys[unit])).flatten().map(reused)
@@ -186,12 +207,11 @@ impl Engine {
         open: HashMap<Key, (usize, Claim<'_>)>,
     ) -> Result<Vec<(usize, Obtained)>, Failure> {
         let total: u64 = open.values().map(|(unit, _)| work.weight(*unit)).sum();
-        let progress = &request.progress;
-        progress.send_modify(|progress| progress.total += total);
+        request.progress.send_modify(|progress| progress.total += total);
         let (open, met) = (Mutex::new(open), Mutex::default());
-        let demand = Demand { work, cache: &self.cache, progress, open, met };
-        self.cores.meet(&demand).await?;
-        if !demand.open.lock().is_empty() {
+        let demand = Demand { work, cache: &self.cache, request, open, met };
+        self.meet(&demand).await?;
+        if !demand.is_met() {
             return Err(Failure::Unsplittable(
                 "a kernel changes its key when compiled apart".into(),
             ));

@@ -1,5 +1,6 @@
 //! The engine's front door: whole modules in, answers out.
 
+use std::hash::{BuildHasher, RandomState};
 use std::path::PathBuf;
 use std::sync::{Arc, OnceLock};
 
@@ -20,7 +21,7 @@ use crate::once::Once;
 use crate::pipeline::Compiled;
 use crate::quarantine::Quarantine;
 use crate::verify::IdleQueue;
-use crate::{Cores, repair, sources};
+use crate::{Cores, Farm, repair, sources};
 
 /// A call, with its toolchain.
 #[derive(Clone)]
@@ -31,6 +32,12 @@ pub struct Request {
     pub call: Call,
     /// Where the engine reports how far it has come.
     pub progress: watch::Sender<Progress>,
+    /// Names the call in logs.
+    pub id: String,
+    /// Where to get work done before using this machine's cores.
+    pub farm: Option<Arc<dyn Farm>>,
+    /// Why the farm has let this call down. It is not asked twice.
+    pub(crate) farm_fault: Arc<OnceLock<String>>,
     /// Where the answer will be cached, once that is known.
     pub(crate) module_key: Option<Key>,
 }
@@ -38,7 +45,15 @@ pub struct Request {
 impl Request {
     /// A request whose progress nobody follows yet.
     pub fn new(toolchain: Arc<Toolchain>, call: Call) -> Self {
-        Self { toolchain, call, progress: watch::Sender::default(), module_key: None }
+        Self {
+            toolchain,
+            call,
+            progress: watch::Sender::default(),
+            id: format!("{:016x}", RandomState::new().hash_one(())),
+            farm: None,
+            farm_fault: Arc::default(),
+            module_key: None,
+        }
     }
 
     pub(crate) fn run(&self, ptx: Bytes) -> Run {
@@ -46,14 +61,15 @@ impl Request {
         Run { toolchain: self.toolchain.clone(), options, file_names, ptx }
     }
 
-    pub(crate) fn wants_fresh(&self) -> bool {
-        self.call.settings.mode == Mode::Recache
+    pub(crate) fn skips_own_cache(&self) -> bool {
+        let mode = self.call.settings.mode;
+        mode == Mode::Recache || (mode == Mode::Warm && self.farm.is_some())
     }
 
     /// The same toolchain and options, for work of the engine's own.
     pub(crate) fn aside(&self) -> Self {
         let call = Call { settings: Settings::default(), ..self.call.clone() };
-        Self { module_key: self.module_key, ..Self::new(self.toolchain.clone(), call) }
+        Self { call, progress: watch::Sender::default(), ..self.clone() }
     }
 }
 
@@ -80,7 +96,7 @@ impl From<Failure> for Declined {
 /// Compiles modules for any number of callers at once.
 pub struct Engine {
     pub(crate) cache: Cache,
-    pub(crate) cores: Cores,
+    pub(crate) cores: Option<Cores>,
     pub(crate) claims: Claims,
     pub(crate) quarantine: Quarantine,
     pub(crate) idle: IdleQueue,
@@ -90,8 +106,9 @@ pub struct Engine {
 }
 
 impl Engine {
-    /// An engine that keeps the evidence of any wrong merge under `mismatches`.
-    pub fn start(cache: Cache, cores: Cores, mismatches: PathBuf) -> Arc<Self> {
+    /// An engine that keeps the evidence of any wrong merge under `mismatches`. With no `cores`
+    /// it relies on each request's farm.
+    pub fn start(cache: Cache, cores: Option<Cores>, mismatches: PathBuf) -> Arc<Self> {
         let (idle, samples) = IdleQueue::new();
         let engine = Arc::new(Self {
             cache,
@@ -186,7 +203,7 @@ impl Engine {
     }
 
     fn cached(&self, request: &Request, key: &Key) -> Option<Finished> {
-        if request.wants_fresh() {
+        if request.skips_own_cache() {
             return None;
         }
         let repaired = || self.cache.get(&repair::key(&request.call, key)?);
@@ -211,6 +228,8 @@ impl Engine {
     /// Fills in what belongs to the caller and not to the work, which callers may share.
     fn addressed(&self, request: &Request, mut finished: Finished) -> Finished {
         let Outcome { report, notices, .. } = &mut finished.outcome;
+        report.id.clone_from(&request.id);
+        report.farm = request.farm_fault.get().cloned();
         report.input.clone_from(&request.call.label);
         report.target = request.call.options.target().map(String::from);
         repair::address(notices, &request.call.label);

@@ -9,6 +9,7 @@ mod cores;
 mod demand;
 mod engine;
 mod entry;
+mod farm;
 mod job;
 mod keys;
 mod once;
@@ -19,5 +20,9 @@ mod repair;
 mod sources;
 mod verify;
 
+pub use batching::Batch;
 pub use cores::Cores;
+pub use demand::{Demand, Origin};
 pub use engine::{Declined, Engine, Finished, Request};
+pub use farm::{Farm, Shortfall};
+pub use job::{Failure, Job};

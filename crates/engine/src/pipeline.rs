@@ -49,7 +49,7 @@ impl Engine {
     pub(crate) fn why_not_merge(&self, request: &Request) -> Option<String> {
         match request.call.settings.mode {
             Mode::Whole | Mode::Off => Some("the mode is `whole`".into()),
-            Mode::Split | Mode::Recache => self.quarantine.reason(&request.toolchain),
+            Mode::Split | Mode::Recache | Mode::Warm => self.quarantine.reason(&request.toolchain),
         }
     }
 
@@ -151,6 +151,7 @@ fn tally(report: &mut Report, origin: Origin, kernels: u64, seconds: f64) {
         report.saved_seconds += seconds;
     } else {
         report.compiled += kernels;
+        report.remote += if origin == Origin::Remote { kernels } else { 0 };
         report.ptxas_seconds += seconds;
     }
 }

@@ -50,7 +50,8 @@ impl Engine {
 
     async fn probe_habit(&self, request: &Request) -> Result<&'static [u8], Failure> {
         let machine = |error: std::io::Error| Failure::Machine(error.to_string());
-        let source = tempfile::NamedTempFile::new_in(self.cores.scratch()).map_err(machine)?;
+        let source =
+            tempfile::NamedTempFile::new_in(self.own_cores()?.scratch()).map_err(machine)?;
         fs_err::write(&source, "source").map_err(machine)?;
         let file = source.as_file().metadata().map_err(machine)?;
         let plain = format!(
@@ -78,7 +79,7 @@ impl Engine {
             file_names: None,
             ptx: Bytes::copy_from_slice(ptx.as_bytes()),
         };
-        let entries = self.cores.run(|| Job { run, harvest: None }).await?;
+        let entries = self.own_cores()?.run(|| Job { run, harvest: None }).await?;
         Ok(entries.first().and_then(|(_, entry)| ModuleEntry::decode(entry)?.output.cubin))
     }
 }

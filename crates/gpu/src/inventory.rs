@@ -52,8 +52,9 @@ impl Gpu {
     }
 }
 
-/// Machine code runs on later minor versions of its GPU, unless its target ends in `a`.
-pub(crate) fn runs(gpu: &str, target: &str) -> bool {
+/// Whether a cubin for `target` runs on a GPU of the architecture `gpu`. Machine code runs on later
+/// minor versions of its GPU, unless its target ends in `a`.
+pub fn runs(gpu: &str, target: &str) -> bool {
     let number = |name: &str| name.strip_prefix("sm_")?.parse::<u32>().ok();
     let plain = target.strip_suffix(['a', 'f']).unwrap_or(target);
     let (Some(gpu), Some(code)) = (number(gpu), number(plain)) else { return false };

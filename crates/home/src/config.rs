@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
 use bytesize::ByteSize;
-use ptxfarm_model::{Mode, RepairLevel, Settings, Share};
+use ptxfarm_model::{FarmAddress, Mode, RepairLevel, Secret, Settings, Share};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
@@ -26,7 +26,16 @@ pub struct Config {
     pub verify: Option<Share>,
     /// A file to which each call appends one JSON line.
     pub report: Option<PathBuf>,
-    /// Local ptxas processes at once. Default: the cores.
+    /// The farm's URL, or several with commas between them.
+    pub coordinator: Option<String>,
+    /// The credential for the farm.
+    pub token: Option<Secret>,
+    /// The certificate that vouches for the coordinator. Default: the system's.
+    pub ca_file: Option<PathBuf>,
+    /// That certificate's text.
+    #[serde(skip)]
+    authority: Option<String>,
+    /// Local ptxas processes at once. Default: the cores. 0: only if the farm fails.
     pub jobs: Option<u16>,
     /// The memory that those processes may expect to use together. Default: most of the machine's.
     pub memory: Option<ByteSize>,
@@ -44,6 +53,10 @@ impl Default for Config {
             repair: RepairLevel::default(),
             verify: None,
             report: None,
+            coordinator: None,
+            token: None,
+            ca_file: None,
+            authority: None,
             jobs: None,
             memory: None,
             cache_size: ByteSize::gib(10),
@@ -59,11 +72,13 @@ pub enum ConfigError {
     #[error(transparent)]
     Io(#[from] io::Error),
     /// The file has a fault, which the message places.
-    #[error("{path}: {message}")]
+    #[error("{path}, line {line}: {message}")]
     File {
         /// The file.
         path: PathBuf,
-        /// The line and what is wrong with it.
+        /// The line, counted from 1.
+        line: usize,
+        /// What is wrong with it.
         message: String,
     },
     /// A variable has a value that it cannot take.
@@ -83,7 +98,13 @@ impl Config {
     pub fn load(home: &Home) -> Result<Self, ConfigError> {
         let path = home.config_file();
         let file: Self = if path.exists() { read_toml(&path)? } else { Self::default() };
+        let ca_file =
+            path_variable("PTXFARM_CA_FILE").or(file.ca_file.map(|ca| home.path().join(ca)));
         Ok(Self {
+            coordinator: variable("PTXFARM_COORDINATOR")?.or(file.coordinator),
+            token: variable("PTXFARM_TOKEN")?.or(file.token),
+            authority: ca_file.as_ref().map(fs_err::read_to_string).transpose()?,
+            ca_file,
             ptxas: path_variable("PTXFARM_PTXAS").or(file.ptxas),
             mode: variable("PTXFARM_MODE")?.unwrap_or(file.mode),
             repair: variable("PTXFARM_REPAIR")?.unwrap_or(file.repair),
@@ -107,6 +128,11 @@ impl Config {
         }
     }
 
+    /// The farm to use, if there is one.
+    pub fn farm(&self) -> Option<FarmAddress> {
+        FarmAddress::new(self.coordinator.as_deref()?, self.token.clone(), self.authority.clone())
+    }
+
     /// The settings that travel with each call.
     pub fn settings(&self) -> Settings {
         Settings { mode: self.mode, repair: self.repair, verify: self.verify }
@@ -115,9 +141,12 @@ impl Config {
 
 /// Reads a TOML file, with errors that name the file and the line.
 pub fn read_toml<T: DeserializeOwned>(path: &Path) -> Result<T, ConfigError> {
-    toml::from_str(&fs_err::read_to_string(path)?).map_err(|error| ConfigError::File {
-        path: path.into(),
-        message: error.to_string().trim_end().into(),
+    let text = fs_err::read_to_string(path)?;
+    toml::from_str(&text).map_err(|error| {
+        // The line itself is not quoted, since it may hold a token.
+        let before = text.bytes().take(error.span().map_or(0, |span| span.start));
+        let line = 1 + before.filter(|&byte| byte == b'\n').count();
+        ConfigError::File { path: path.into(), line, message: error.message().into() }
     })
 }
 

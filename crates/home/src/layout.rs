@@ -85,6 +85,7 @@ impl Home {
     }
 }
 
-pub(crate) fn host() -> String {
+/// This machine's name.
+pub fn host() -> String {
     rustix::system::uname().nodename().to_string_lossy().replace('/', "_")
 }

@@ -8,6 +8,6 @@ mod reports;
 
 pub use config::{Config, ConfigError, read_toml};
 pub use journal::{Journal, append_json_line};
-pub use layout::Home;
+pub use layout::{Home, host};
 pub use rendezvous::Rendezvous;
 pub use reports::Reports;

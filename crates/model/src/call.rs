@@ -2,7 +2,7 @@
 
 use ptxfarm_toolchain::{FileNames, Options, Output};
 
-use crate::{Report, Settings};
+use crate::{FarmAddress, Priority, Report, Settings};
 
 /// Everything about a call except its toolchain and the PTX itself.
 #[derive(Clone, Debug, PartialEq)]
@@ -17,6 +17,10 @@ pub struct Call {
     pub sources: Vec<Source>,
     /// How ptxfarm should go about it.
     pub settings: Settings,
+    /// Its place in a farm's queue.
+    pub priority: Priority,
+    /// The farm to use, if any.
+    pub farm: Option<FarmAddress>,
 }
 
 /// A file named by a `.file` directive.

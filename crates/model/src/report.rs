@@ -49,6 +49,10 @@ pub struct Report {
     pub ptxas_seconds: f64,
     /// The CPU time that ptxas once spent on what this call reused.
     pub saved_seconds: f64,
+    /// Why the farm did not do the work, if it was asked.
+    pub farm: Option<String>,
+    /// Names the call in the logs of the daemon, the coordinator and the workers.
+    pub id: String,
 }
 
 /// The sum of some calls' reports.

@@ -27,6 +27,8 @@ pub enum Mode {
     Whole,
     /// Compile afresh and replace what is cached.
     Recache,
+    /// Ignore this machine's cache and wait for the farm, so that the farm ends up with the result.
+    Warm,
     /// Just run the real ptxas.
     Off,
 }

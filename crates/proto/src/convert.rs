@@ -6,12 +6,13 @@ use std::path::Path;
 
 use bytes::Bytes;
 use ptxfarm_model::{
-    Call, Mode, Outcome, RepairLevel, Report, Route, Settings, Share, Source, Stamp,
+    Call, FarmAddress, Mode, Outcome, Priority, RepairLevel, Report, Route, Secret, Settings,
+    Share, Source, Stamp,
 };
-use ptxfarm_toolchain::{FileNames, Fingerprint, Options, Output};
+use ptxfarm_toolchain::{FileNames, Fingerprint, Options, Output, Toolchain};
 use tonic::Status;
 
-use crate::daemon as wire;
+use crate::{daemon as wire, farm};
 
 /// Reads a blake3 digest.
 pub fn digest(bytes: &[u8]) -> Result<blake3::Hash, Status> {
@@ -33,6 +34,7 @@ impl wire::Call {
             Mode::Split => wire::Mode::Split,
             Mode::Whole | Mode::Off => wire::Mode::Whole,
             Mode::Recache => wire::Mode::Recache,
+            Mode::Warm => wire::Mode::Warm,
         };
         let repair = match call.settings.repair {
             RepairLevel::Off => wire::RepairLevel::Off,
@@ -54,6 +56,14 @@ impl wire::Call {
             mode: mode.into(),
             repair: repair.into(),
             verify: call.settings.verify.map(Share::get),
+            priority: wire::Priority::from(call.priority).into(),
+            farm: call.farm.clone().map(|FarmAddress { urls, token, authority }| {
+                wire::FarmAddress {
+                    urls,
+                    token: token.map(|token| token.reveal().into()),
+                    authority,
+                }
+            }),
         }
     }
 
@@ -71,12 +81,9 @@ impl TryFrom<wire::Call> for Call {
             wire::Mode::Split => Mode::Split,
             wire::Mode::Whole => Mode::Whole,
             wire::Mode::Recache => Mode::Recache,
+            wire::Mode::Warm => Mode::Warm,
         };
-        let repair = match call.repair() {
-            wire::RepairLevel::Off => RepairLevel::Off,
-            wire::RepairLevel::Safe => RepairLevel::Safe,
-            wire::RepairLevel::Lossy => RepairLevel::Lossy,
-        };
+        let (repair, priority) = (call.repair().into(), call.priority().into());
         let verify = call.verify.map(Share::try_from).transpose().map_err(invalid)?;
         let source = |source: wire::Source| Source {
             path: source.path.into(),
@@ -88,7 +95,47 @@ impl TryFrom<wire::Call> for Call {
             file_names: call.file_names.map(Into::into),
             sources: call.sources.into_iter().map(source).collect(),
             settings: Settings { mode, repair, verify },
+            priority,
+            farm: call.farm.map(|wire::FarmAddress { urls, token, authority }| FarmAddress {
+                urls,
+                token: token.map(Secret::from),
+                authority,
+            }),
         })
+    }
+}
+
+impl From<wire::RepairLevel> for RepairLevel {
+    fn from(level: wire::RepairLevel) -> Self {
+        match level {
+            wire::RepairLevel::Off => Self::Off,
+            wire::RepairLevel::Safe => Self::Safe,
+            wire::RepairLevel::Lossy => Self::Lossy,
+        }
+    }
+}
+
+impl From<Priority> for wire::Priority {
+    fn from(priority: Priority) -> Self {
+        match priority {
+            Priority::Jit => Self::Jit,
+            Priority::Build => Self::Build,
+        }
+    }
+}
+
+impl From<wire::Priority> for Priority {
+    fn from(priority: wire::Priority) -> Self {
+        match priority {
+            wire::Priority::Jit => Self::Jit,
+            wire::Priority::Build => Self::Build,
+        }
+    }
+}
+
+impl From<&Toolchain> for farm::Toolchain {
+    fn from(toolchain: &Toolchain) -> Self {
+        Self { id: toolchain.id.to_string(), version: toolchain.version.to_string() }
     }
 }
 
@@ -148,6 +195,8 @@ impl From<Report> for wire::Report {
             repairs: report.repairs,
             ptxas_seconds: report.ptxas_seconds,
             saved_seconds: report.saved_seconds,
+            farm: report.farm,
+            id: report.id,
         }
     }
 }
@@ -170,6 +219,8 @@ impl From<wire::Report> for Report {
             repairs: report.repairs,
             ptxas_seconds: report.ptxas_seconds,
             saved_seconds: report.saved_seconds,
+            farm: report.farm,
+            id: report.id,
         }
     }
 }

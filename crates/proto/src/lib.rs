@@ -1,16 +1,32 @@
 //! ptxfarm's gRPC types, and conversions to and from its own.
 
 mod convert;
+mod payload;
 mod pieces;
 
 pub use convert::digest;
+pub use payload::{Carrier, Gatherer, MAX_MODULE_BYTES, MAX_PAYLOAD_BYTES, spread};
 pub use pieces::{FRAME_BYTES, Reassembly, WINDOW_BYTES, pieces};
 
-/// The local daemon's API.
 #[allow(missing_docs, clippy::all)]
-pub mod daemon {
-    tonic::include_proto!("ptxfarm.daemon.v1");
+mod generated {
+    include!(concat!(env!("OUT_DIR"), "/packages.rs"));
 }
+
+/// The local daemon's API.
+pub mod daemon {
+    pub use crate::generated::ptxfarm::common::v1::*;
+    pub use crate::generated::ptxfarm::daemon::v1::*;
+}
+
+/// The coordinator's API.
+pub mod farm {
+    pub use crate::generated::ptxfarm::common::v1::*;
+    pub use crate::generated::ptxfarm::farm::v1::*;
+}
+
+/// The encoded descriptors of every file in `proto/`.
+pub const DESCRIPTORS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/descriptors.bin"));
 
 /// This release, as calls state it.
 pub const RELEASE: &str = env!("CARGO_PKG_VERSION");

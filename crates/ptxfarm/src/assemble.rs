@@ -8,7 +8,7 @@ use std::process::Command;
 use bytes::Bytes;
 use ptxfarm_client::{Error, stat_sources};
 use ptxfarm_home::append_json_line;
-use ptxfarm_model::{Call, Mode, Outcome, Progress, Record, Report};
+use ptxfarm_model::{Call, Mode, Outcome, Priority, Progress, Record, Report};
 use ptxfarm_toolchain::find::{self, NotFound};
 use ptxfarm_toolchain::{CommandLine, TUNING_VARIABLES};
 
@@ -54,6 +54,8 @@ impl<'a> Assembler<'a> {
             file_names: line.file_names(),
             sources: stat_sources(ptx),
             settings: self.context.config.settings(),
+            priority: Priority::Build,
+            farm: self.context.config.farm(),
         };
         loop {
             match self.context.daemon().compile(&self.ptxas, &call, ptx, &progress).await {

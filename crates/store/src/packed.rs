@@ -11,11 +11,17 @@ const LEVEL: i32 = 1;
 // A context costs more to make than a small kernel does to compress.
 thread_local! {
     static COMPRESSOR: RefCell<Compressor<'static>> =
-        RefCell::new(Compressor::new(LEVEL).expect("zstd has this level"));
+        RefCell::new(compressor().expect("zstd has these settings"));
     static DECOMPRESSOR: RefCell<Decompressor<'static>> = RefCell::default();
 }
 
-/// One zstd frame that states its content's size.
+fn compressor() -> io::Result<Compressor<'static>> {
+    let mut compressor = Compressor::new(LEVEL)?;
+    compressor.include_checksum(true)?;
+    Ok(compressor)
+}
+
+/// One zstd frame that states its content's size and checksum.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Packed(pub Bytes);
 

@@ -1,5 +1,6 @@
 //! Real toolchains and shared fixtures for tests and benchmarks. Everything here panics on failure.
 
+mod farm;
 mod generated;
 mod machine;
 mod process;
@@ -8,6 +9,7 @@ mod stand_ins;
 mod tools;
 mod workshop;
 
+pub use farm::{Farm, Node};
 pub use generated::{Generated, Recipe};
 pub use machine::{Answer, Machine};
 pub use process::{Running, checked, eventually, is_alive, signal};

@@ -94,6 +94,11 @@ impl Machine {
         self.with("PTXFARM_PTXAS", path)
     }
 
+    /// The `ptxfarm` under test.
+    pub fn program(&self) -> &Path {
+        &self.program
+    }
+
     /// A path in the working directory.
     pub fn path(&self, name: impl AsRef<Path>) -> PathBuf {
         self.folder.path().join(name)

@@ -38,7 +38,12 @@ pub struct Version {
 
 impl Version {
     fn in_banner(banner: &str) -> Option<Self> {
-        let mut numbers = banner.split_once(", V")?.1.lines().next()?.trim().split('.');
+        Self::parse(banner.split_once(", V")?.1.lines().next()?.trim())
+    }
+
+    /// Reads three numbers with dots between them.
+    pub fn parse(text: &str) -> Option<Self> {
+        let mut numbers = text.splitn(3, '.');
         let mut next = || numbers.next()?.parse().ok();
         Some(Self { major: next()?, minor: next()?, patch: next()? })
     }
@@ -89,6 +94,11 @@ impl Toolchain {
             .ok_or_else(|| IdentifyError::NotPtxas(path.into()))?;
         let id = blake3::Hasher::new().update_reader(fs_err::File::open(path)?)?.finalize();
         Ok(Self { id, version, path: path.into(), fingerprint })
+    }
+
+    /// A ptxas that only other machines have. It cannot be run here.
+    pub fn elsewhere(id: blake3::Hash, version: Version) -> Self {
+        Self { id, version, path: PathBuf::new(), fingerprint: Fingerprint(id) }
     }
 
     /// Whether the file is still the one that was identified.

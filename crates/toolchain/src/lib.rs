@@ -11,4 +11,4 @@ mod run;
 pub use command_line::{CommandLine, Input, Unmodelled};
 pub use identity::{Fingerprint, IdentifyError, Toolchain, Version};
 pub use options::Options;
-pub use run::{FileNames, INPUT_MARK, Output, Run, RunError, TUNING_VARIABLES};
+pub use run::{Confinement, FileNames, INPUT_MARK, Output, Run, RunError, Site, TUNING_VARIABLES};

@@ -104,6 +104,21 @@ pub enum RunError {
     Io(#[from] io::Error),
 }
 
+/// Limits on what a run of ptxas can do.
+pub trait Confinement: Send + Sync {
+    /// Prepares `command`, which is about to carry out `run` in `folder`.
+    fn apply(&self, command: &mut Command, run: &Run, folder: &Path) -> io::Result<()>;
+}
+
+/// Where and how ptxas is run.
+#[derive(Clone)]
+pub struct Site {
+    /// Each run gets a fresh folder under this one.
+    pub scratch: PathBuf,
+    /// Limits for each run.
+    pub confinement: Option<Arc<dyn Confinement>>,
+}
+
 /// Everything that decides an [`Output`].
 #[derive(Clone, Debug)]
 pub struct Run {
@@ -118,27 +133,26 @@ pub struct Run {
 }
 
 impl Run {
-    /// Runs ptxas in a fresh folder under `scratch`, and returns its verdict and CPU time.
+    /// Runs ptxas and returns its verdict and CPU time.
     /// Dropping the future kills ptxas.
-    pub async fn execute(self, scratch: &Path) -> Result<(Output, Duration), RunError> {
+    pub async fn execute(self, site: &Site) -> Result<(Output, Duration), RunError> {
         let leash = Leash::default();
-        let (collar, scratch) = (leash.collar(), scratch.to_owned());
-        tokio::task::spawn_blocking(move || self.execute_blocking(&scratch, collar))
+        let (collar, site) = (leash.collar(), site.clone());
+        tokio::task::spawn_blocking(move || self.execute_blocking(&site, collar))
             .await
             .map_err(io::Error::from)?
     }
 
-    fn execute_blocking(
-        self,
-        scratch: &Path,
-        collar: Collar,
-    ) -> Result<(Output, Duration), RunError> {
-        let folder = tempfile::tempdir_in(scratch)?;
+    fn execute_blocking(self, site: &Site, collar: Collar) -> Result<(Output, Duration), RunError> {
+        let folder = tempfile::tempdir_in(&site.scratch)?;
         let mut command = command(&self.toolchain.path);
         command.arg0(self.options.program_name()).args(self.options.arguments());
         command.current_dir(&folder);
         let (input, output) = self.place_files(folder.path(), &mut command)?;
-        fs_err::write(&input, self.ptx)?;
+        fs_err::write(&input, &self.ptx)?;
+        if let Some(confinement) = &site.confinement {
+            confinement.apply(&mut command, &self, folder.path())?;
+        }
 
         // In memory, so that a full disk cannot cut the messages short.
         let capture = || memfd_create("ptxas", MemfdFlags::CLOEXEC).map(File::from);

@@ -4,13 +4,18 @@ use std::io::{self, Write};
 
 use anyhow::Result;
 use bytesize::ByteSize;
+use ptxfarm_client::CacheStats;
 
+use super::farm::Address;
 use crate::context::{Context, block_on};
 
 #[derive(clap::Args)]
 pub struct Args {
     #[command(subcommand)]
     action: Action,
+    /// The farm's shared store, and not this machine's
+    #[arg(long, global = true)]
+    farm: bool,
 }
 
 #[derive(clap::Subcommand)]
@@ -28,35 +33,34 @@ enum Action {
 }
 
 pub fn run(args: &Args) -> Result<()> {
-    let daemon = Context::load()?.daemon();
+    let (daemon, farm) = (Context::load()?.daemon(), args.farm.then(Address::default));
     let text = match args.action {
         Action::Stats { json } => {
-            let stats = block_on(daemon.cache_stats())??;
-            if json { as_json(&stats) } else { as_text(&stats) }
+            let stats = match farm {
+                Some(farm) => farm.ask(async |farm| farm.cache_stats().await)?,
+                None => block_on(daemon.cache_stats())??,
+            };
+            if json { serde_json::to_string(&stats)? } else { as_text(&stats) }
         }
         Action::Verify => {
-            let found = block_on(daemon.verify_cache())??;
+            let found = match farm {
+                Some(farm) => farm.ask(async |farm| farm.verify_cache().await)?,
+                None => block_on(daemon.verify_cache())??,
+            };
             format!("Entries checked: {}. Damaged and dropped: {}.", found.checked, found.dropped)
         }
-        Action::Clear => block_on(daemon.clear_cache())?.map(|()| "The store is empty.".into())?,
+        Action::Clear => {
+            match farm {
+                Some(farm) => farm.ask(async |farm| farm.clear_cache().await)?,
+                None => block_on(daemon.clear_cache())??,
+            }
+            "The store is empty.".into()
+        }
     };
     Ok(writeln!(io::stdout(), "{text}")?)
 }
 
-fn as_json(stats: &ptxfarm_client::CacheStats) -> String {
-    let object = serde_json::json!({
-        "folder": stats.folder,
-        "format_version": stats.format_version,
-        "entries": stats.entries,
-        "stored_bytes": stats.stored_bytes,
-        "disk_bytes": stats.disk_bytes,
-        "limit_bytes": stats.limit_bytes,
-        "pid": stats.pid,
-    });
-    object.to_string()
-}
-
-fn as_text(stats: &ptxfarm_client::CacheStats) -> String {
+fn as_text(stats: &CacheStats) -> String {
     format!(
         "Store    {} (format {})\nEntries  {}, {} compressed\nOn disk  {} of {}",
         stats.folder,

@@ -21,7 +21,7 @@ pub fn run() -> Result<()> {
     let Context { home, config } = Context::load()?;
     // A home that cannot be written is no reason not to share the cores.
     let _ = send_stderr_to_log(&home);
-    tracing_subscriber::fmt().with_writer(io::stderr).log_internal_errors(false).init();
+    super::serve::start_logging();
     Ok(serve(ptxfarm_daemon::serve(home, config, listener))??)
 }
 

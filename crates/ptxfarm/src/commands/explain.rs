@@ -59,6 +59,9 @@ fn describe(out: &mut impl Write, record: &Record, kernels: usize) -> io::Result
     if let Some(reason) = &report.reason {
         writeln!(out, "  not split: {}", inert(reason))?;
     }
+    if let Some(fault) = &report.farm {
+        writeln!(out, "  farm not used: {}", inert(fault))?;
+    }
     if record.causes.values().sum::<u64>() > 1 {
         let causes = record.causes.iter().map(|(cause, number)| format!("{cause}: {number}"));
         writeln!(out, "  {}", causes.collect::<Vec<_>>().join("; "))?;

@@ -3,15 +3,20 @@
 mod cache;
 mod compile;
 mod daemon;
+mod doctor;
 mod env;
 mod explain;
+mod farm;
+mod init;
 mod link;
 mod pack;
 pub mod ptxas;
 mod repair;
 mod run;
+mod serve;
 mod shim;
 mod size;
+mod status;
 mod toolchain;
 pub mod wrapper;
 
@@ -52,6 +57,22 @@ pub enum Command {
     /// Install and list versions of ptxas
     #[command(subcommand)]
     Toolchain(toolchain::Command),
+    /// Make a farm's certificates, tokens and configuration files
+    Init(init::Args),
+    /// Serve a farm's shared store and queue
+    Coordinator(serve::CoordinatorArgs),
+    /// Compile for a farm
+    Worker(serve::WorkerArgs),
+    /// Show the farm's nodes, load, queue and savings
+    Status(status::Args),
+    /// List the farm's running and queued jobs
+    Jobs(farm::JobsArgs),
+    /// Let a node finish its jobs and give it no more
+    Drain(farm::NodeArgs),
+    /// Give a drained node jobs again
+    Resume(farm::NodeArgs),
+    /// Say why this machine is not using the farm, or the cache
+    Doctor(farm::Address),
     /// Stop this home's local daemon
     Stop,
     /// Be the local daemon, on the socket given as standard input
@@ -74,6 +95,14 @@ impl Command {
             Self::Size(args) => size::run(&args)?,
             Self::Cache(args) => cache::run(&args)?,
             Self::Toolchain(command) => toolchain::run(command)?,
+            Self::Init(args) => init::run(&args)?,
+            Self::Coordinator(args) => serve::coordinator(args)?,
+            Self::Worker(args) => serve::worker(args)?,
+            Self::Status(args) => status::run(&args)?,
+            Self::Jobs(args) => farm::jobs(&args)?,
+            Self::Drain(args) => farm::set_draining(&args, true)?,
+            Self::Resume(args) => farm::set_draining(&args, false)?,
+            Self::Doctor(address) => return doctor::run(&address),
             Self::Stop => daemon::stop()?,
             Self::Daemon => daemon::run()?,
         }

@@ -1,0 +1,89 @@
+//! What the routes share, and the two tasks that run beside them.
+
+use std::path::Path;
+use std::sync::{Arc, Weak};
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
+use ptxfarm_engine::Engine;
+use ptxfarm_store::{Cache, Key, Packed, Store};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
+use tonic::Status;
+
+use crate::Config;
+use crate::board::{Board, JobId};
+use crate::vault::Vault;
+
+const REVIEW_INTERVAL: Duration = Duration::from_millis(250);
+/// Finished jobs that wait for the disk, and how many share one flush.
+const FINISHED_BACKLOG: usize = 1024;
+/// Modules that `Compile` has merged get one part in this many of the disk.
+const MERGED_MODULES_DIVISOR: u64 = 10;
+
+/// A job that succeeded, with its results.
+pub(crate) type Harvest = (JobId, Vec<(Key, Packed)>);
+
+pub(crate) struct Coordinator {
+    pub(crate) board: Mutex<Board>,
+    pub(crate) vault: Vault,
+    /// Splits and merges for `Compile` calls.
+    pub(crate) engine: Arc<Engine>,
+    pub(crate) harvests: mpsc::Sender<Harvest>,
+    /// The kibibytes of PTX that may yet be held in memory.
+    room: Arc<Semaphore>,
+}
+
+/// A share of the memory for PTX, given back when dropped.
+#[derive(Default)]
+pub(crate) struct Room(Option<OwnedSemaphorePermit>);
+
+impl Coordinator {
+    pub(crate) fn start(config: &Config, data: &Path) -> Result<Arc<Self>, ptxfarm_store::Error> {
+        let for_merged = config.cache_size.as_u64() / MERGED_MODULES_DIVISOR;
+        let vault = Vault::open(&data.join("results"), config.cache_size.as_u64() - for_merged)?;
+        let merged = Cache::new(Store::open(&data.join("merged"), for_merged)?);
+        let (harvests, to_keep) = mpsc::channel(FINISHED_BACKLOG);
+        let coordinator = Arc::new(Self {
+            board: Mutex::new(Board::new(config.limits.queued_jobs as usize)),
+            vault,
+            engine: Engine::start(merged, None, data.join("mismatches")),
+            harvests,
+            room: Arc::new(Semaphore::new((config.limits.queued_size.as_u64() >> 10) as usize)),
+        });
+        tokio::spawn(Self::keep_harvests(Arc::downgrade(&coordinator), to_keep));
+        tokio::spawn(Self::review(Arc::downgrade(&coordinator)));
+        Ok(coordinator)
+    }
+
+    /// Adds `bytes` to `room`, if the limit allows.
+    pub(crate) fn make_room(&self, room: &mut Room, bytes: usize) -> Result<(), Status> {
+        let more = self.room.clone().try_acquire_many_owned(bytes.div_ceil(1024) as u32);
+        let more =
+            more.map_err(|_| Status::resource_exhausted("the farm's queue is at its size limit"))?;
+        match &mut room.0 {
+            Some(held) => held.merge(more),
+            None => room.0 = Some(more),
+        }
+        Ok(())
+    }
+
+    /// Results reach the disk before they reach a client, many jobs to a flush.
+    async fn keep_harvests(coordinator: Weak<Self>, mut to_keep: mpsc::Receiver<Harvest>) {
+        let mut harvests = Vec::new();
+        while to_keep.recv_many(&mut harvests, FINISHED_BACKLOG).await > 0 {
+            let Some(coordinator) = coordinator.upgrade() else { return };
+            let results: Vec<_> = harvests.iter().flat_map(|(_, results)| results).collect();
+            coordinator.vault.keep(&results).await;
+            for (job, results) in harvests.drain(..) {
+                coordinator.board.lock().deliver(job, results);
+            }
+        }
+    }
+
+    async fn review(coordinator: Weak<Self>) {
+        while let Some(coordinator) = coordinator.upgrade() {
+            coordinator.board.lock().review(Instant::now());
+            tokio::time::sleep(REVIEW_INTERVAL).await;
+        }
+    }
+}

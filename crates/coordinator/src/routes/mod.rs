@@ -1,0 +1,161 @@
+//! The gRPC routes. Each streaming one has a file of its own.
+
+mod attend;
+mod build;
+mod compile;
+
+use std::sync::Arc;
+
+use futures::stream::BoxStream;
+use futures::{Stream, StreamExt};
+use ptxfarm_proto::Gatherer;
+use ptxfarm_proto::farm::*;
+use ptxfarm_store::{FORMAT_VERSION, Store};
+use tokio::task::block_in_place;
+use tonic::{Request, Response, Status, Streaming};
+
+use crate::coordinator::{Coordinator, Room};
+
+const MAX_LISTED_JOBS: u32 = 10_000;
+/// Names and labels are for people, and are cut to this.
+const MAX_NAME_CHARS: usize = 200;
+
+type Answer<T> = Result<Response<T>, Status>;
+type Replies<T> = BoxStream<'static, Result<T, Status>>;
+
+#[derive(Clone)]
+pub(crate) struct Routes(pub(crate) Arc<Coordinator>);
+
+#[tonic::async_trait]
+impl farm_server::Farm for Routes {
+    type CompileStream = Replies<CompileReply>;
+    type BuildStream = Replies<BuildEvent>;
+
+    async fn compile(
+        &self,
+        request: Request<Streaming<CompileRequest>>,
+    ) -> Answer<Self::CompileStream> {
+        let peer = request.remote_addr().map(|peer| peer.ip().to_string()).unwrap_or_default();
+        compile::serve(&self.0, peer, request.into_inner()).await.map(Response::new)
+    }
+
+    async fn build(&self, request: Request<Streaming<BuildRequest>>) -> Answer<Self::BuildStream> {
+        Ok(Response::new(build::serve(self.0.clone(), request.into_inner()).boxed()))
+    }
+
+    async fn load_check(
+        &self,
+        request: Request<Streaming<LoadCheckRequest>>,
+    ) -> Answer<LoadCheckReply> {
+        let (mut messages, mut gatherer, mut room) =
+            (request.into_inner(), Gatherer::default(), Room::default());
+        let (load_check_request::Event::Target(target), cubin) = loop {
+            let message = next(&mut messages).await?;
+            self.0.make_room(&mut room, message.payload.len())?;
+            if let Some(whole) = gatherer.push(message)? {
+                break whole;
+            }
+        };
+        let reply = self.0.board.lock().check_load(target, cubin)?;
+        reply
+            .await
+            .map(Response::new)
+            .map_err(|_| Status::failed_precondition("the worker was lost"))
+    }
+
+    async fn tell(&self, request: Request<CallRecord>) -> Answer<Empty> {
+        self.0.board.lock().count_call(request.get_ref());
+        Ok(Response::new(Empty {}))
+    }
+
+    async fn status(&self, _: Request<Empty>) -> Answer<FarmStatus> {
+        Ok(Response::new(self.0.board.lock().status()))
+    }
+
+    async fn jobs(&self, request: Request<JobsRequest>) -> Answer<JobsReply> {
+        let limit = request.get_ref().limit.min(MAX_LISTED_JOBS);
+        Ok(Response::new(self.0.board.lock().list_jobs(limit as usize)))
+    }
+
+    async fn cache_stats(&self, _: Request<Empty>) -> Answer<CacheStatsReply> {
+        let mut reply = CacheStatsReply {
+            folder: self.0.vault.folder.with_file_name("").display().to_string(),
+            format_version: FORMAT_VERSION,
+            pid: std::process::id(),
+            ..CacheStatsReply::default()
+        };
+        self.each_store(|store| {
+            let stats = store.stats();
+            reply.entries += stats.entries;
+            reply.stored_bytes += stats.stored_bytes;
+            reply.disk_bytes += stats.disk_bytes;
+            reply.limit_bytes += stats.limit_bytes;
+            Ok(())
+        })?;
+        Ok(Response::new(reply))
+    }
+}
+
+#[tonic::async_trait]
+impl admin_server::Admin for Routes {
+    async fn set_draining(&self, request: Request<SetDrainingRequest>) -> Answer<Empty> {
+        let SetDrainingRequest { node, draining } = request.get_ref();
+        self.0.board.lock().set_draining(node, *draining)?;
+        tracing::info!(node, draining, "an operator's order");
+        Ok(Response::new(Empty {}))
+    }
+
+    async fn verify_cache(&self, _: Request<Empty>) -> Answer<VerifyCacheReply> {
+        let mut reply = VerifyCacheReply::default();
+        self.each_store(|store| {
+            let found = store.verify()?;
+            reply.checked += found.checked;
+            reply.dropped += found.dropped;
+            Ok(())
+        })?;
+        Ok(Response::new(reply))
+    }
+
+    async fn clear_cache(&self, _: Request<Empty>) -> Answer<Empty> {
+        tracing::info!("an operator is clearing the store");
+        self.each_store(Store::clear).map(|()| Response::new(Empty {}))
+    }
+}
+
+#[tonic::async_trait]
+impl work_server::Work for Routes {
+    type AttendStream = Replies<Assignment>;
+
+    async fn attend(
+        &self,
+        request: Request<Streaming<WorkerMessage>>,
+    ) -> Answer<Self::AttendStream> {
+        attend::serve(self.0.clone(), request.into_inner()).await.map(Response::new)
+    }
+}
+
+impl Routes {
+    fn each_store(
+        &self,
+        action: impl FnMut(&Store) -> Result<(), ptxfarm_store::Error>,
+    ) -> Result<(), Status> {
+        block_in_place(|| {
+            [&self.0.vault.store]
+                .into_iter()
+                .chain(self.0.engine.cache().settled())
+                .try_for_each(action)
+        })
+        .map_err(|error| Status::failed_precondition(error.to_string()))
+    }
+}
+
+/// The next message of a call that is not over yet.
+async fn next<M>(
+    messages: &mut (impl Stream<Item = Result<M, Status>> + Unpin),
+) -> Result<M, Status> {
+    messages.next().await.unwrap_or_else(|| Err(Status::cancelled("the call ended early")))
+}
+
+fn shortened(name: &str) -> String {
+    name.chars().take(MAX_NAME_CHARS).collect()
+}

@@ -1,0 +1,76 @@
+//! Streams of events in which each event may come with a large payload.
+
+use bytes::Bytes;
+use tonic::Status;
+
+use crate::farm::*;
+use crate::pieces;
+
+/// The most that a payload may take, compressed.
+pub const MAX_PAYLOAD_BYTES: usize = 1 << 30;
+
+/// The most that a payload may hold.
+pub const MAX_MODULE_BYTES: u64 = 4 << 30;
+
+/// A message that is an event with the end of its payload, or else an earlier piece of that payload.
+pub trait Carrier: Send + 'static {
+    /// The message's `oneof`.
+    type Event: Send;
+
+    /// The message with these fields.
+    fn new(payload: Bytes, event: Option<Self::Event>) -> Self;
+
+    /// The message's fields.
+    fn into_parts(self) -> (Bytes, Option<Self::Event>);
+}
+
+macro_rules! carriers {
+    ($($message:ident: $module:ident),*) => {$(
+        impl Carrier for $message {
+            type Event = $module::Event;
+
+            fn new(payload: Bytes, event: Option<Self::Event>) -> Self {
+                Self { payload, event }
+            }
+
+            fn into_parts(self) -> (Bytes, Option<Self::Event>) {
+                (self.payload, self.event)
+            }
+        }
+    )*};
+}
+
+carriers!(
+    Assignment: assignment,
+    BuildEvent: build_event,
+    BuildRequest: build_request,
+    LoadCheckRequest: load_check_request,
+    WorkerMessage: worker_message
+);
+
+/// The messages that carry `event` and its `payload`.
+pub fn spread<M: Carrier>(event: M::Event, payload: Bytes) -> impl Iterator<Item = M> + Send {
+    let (mut event, mut pieces) = (Some(event), pieces(payload).peekable());
+    std::iter::from_fn(move || {
+        let piece = pieces.next().unwrap_or_default();
+        let event = if pieces.peek().is_some() { None } else { Some(event.take()?) };
+        Some(M::new(piece, event))
+    })
+}
+
+/// The reverse of [`spread`].
+#[derive(Default)]
+pub struct Gatherer(Vec<u8>);
+
+impl Gatherer {
+    /// Takes the next message, and returns the event and payload that it completes.
+    pub fn push<M: Carrier>(&mut self, message: M) -> Result<Option<(M::Event, Bytes)>, Status> {
+        let (piece, event) = message.into_parts();
+        if self.0.len() + piece.len() > MAX_PAYLOAD_BYTES {
+            return Err(Status::resource_exhausted("a payload is over 1 GiB, compressed"));
+        }
+        // Always a copy: a piece that is kept would pin the connection's whole buffer.
+        self.0.extend_from_slice(&piece);
+        Ok(event.map(|event| (event, std::mem::take(&mut self.0).into_boxed_slice().into())))
+    }
+}

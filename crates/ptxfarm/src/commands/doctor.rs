@@ -1,0 +1,121 @@
+//! `ptxfarm doctor`: each link from this machine to a worker, tried in turn.
+
+use std::io::{self, Write};
+use std::path::Path;
+use std::process::ExitCode;
+
+use anyhow::{Context as _, Result, anyhow, bail, ensure};
+use ptxfarm_model::{FarmAddress, Mode};
+use ptxfarm_proto::farm::{self as wire, FarmStatus};
+use ptxfarm_toolchain::{TUNING_VARIABLES, Toolchain, find};
+use ptxfarm_uplink::{FarmError, Operator};
+
+use super::farm::Address;
+use crate::context::{Context, block_on};
+use crate::display::{count, inert};
+
+#[derive(Default)]
+struct Checklist {
+    failed: bool,
+}
+
+impl Checklist {
+    /// Prints what a check found, or what is wrong.
+    fn note<T>(&mut self, subject: &str, result: Result<(T, String)>) -> Option<T> {
+        self.failed |= result.is_err();
+        let (mark, value, text) = match result {
+            Ok((value, text)) => ("ok", Some(value), text),
+            Err(error) => ("FAIL", None, format!("{error:#}")),
+        };
+        let _ = writeln!(io::stdout(), "{mark:4}  {subject:8}  {}", inert(&text));
+        value
+    }
+}
+
+pub fn run(address: &Address) -> Result<ExitCode> {
+    let mut list = Checklist::default();
+    if let Some(context) = list.note("settings", settings()) {
+        let toolchain = list.note("ptxas", toolchain(&context));
+        list.note("daemon", daemon(&context));
+        let status = list.note("farm", farm(address.resolve(&context.config))).flatten();
+        if let Some((status, toolchain)) = status.zip(toolchain) {
+            list.note("workers", workers(&status, &toolchain));
+        }
+    }
+    Ok(if list.failed { ExitCode::FAILURE } else { ExitCode::SUCCESS })
+}
+
+fn settings() -> Result<(Context, String)> {
+    let context = Context::load()?;
+    ensure!(context.config.mode != Mode::Off, "the mode is `off`; unset PTXFARM_MODE");
+    if let Some(name) = TUNING_VARIABLES.into_iter().find(|name| std::env::var_os(name).is_some()) {
+        bail!("{name} is set, so every call goes to the real ptxas; unset it");
+    }
+    let found = format!("the home is {}", context.home.path().display());
+    Ok((context, found))
+}
+
+fn toolchain(context: &Context) -> Result<(Toolchain, String)> {
+    let mut candidates = find::candidates(
+        context.config.ptxas.as_deref().map(Path::as_os_str),
+        &context.home.shelf(),
+    )?;
+    let toolchain = candidates
+        .find_map(|path| Toolchain::identify(&path).ok())
+        .ok_or(find::NotFound::Anywhere)?;
+    let found = format!(
+        "{} at {}, id {:.12}",
+        toolchain.version,
+        toolchain.path.display(),
+        toolchain.id.to_hex()
+    );
+    Ok((toolchain, found))
+}
+
+fn daemon(context: &Context) -> Result<((), String)> {
+    let stats = block_on(context.daemon().cache_stats())?;
+    let stats = stats.with_context(|| {
+        format!("it has no store (its log is {})", context.home.log_file().display())
+    })?;
+    Ok(((), format!("running, with its store in {}", stats.folder)))
+}
+
+fn farm(address: Option<FarmAddress>) -> Result<(Option<FarmStatus>, String)> {
+    let Some(address) = address else {
+        return Ok((None, "none is named, so this machine compiles by itself; to use one, set PTXFARM_COORDINATOR".into()));
+    };
+    match block_on(async { Operator::new(&address)?.status().await })? {
+        Ok(status) => {
+            let found =
+                format!("{} answers, with release {}", address.urls.join(","), status.release);
+            Ok((Some(status), found))
+        }
+        Err(error @ FarmError::Unreachable(_)) => Err(anyhow!(
+            "{error}; check the URL and its http or https, PTXFARM_CA_FILE, and that the coordinator runs"
+        )),
+        Err(error) => Err(error.into()),
+    }
+}
+
+fn workers(status: &FarmStatus, toolchain: &Toolchain) -> Result<((), String)> {
+    ensure!(!status.workers.is_empty(), "the farm has none; start one with `ptxfarm worker`");
+    let wanted = wire::Toolchain::from(toolchain);
+    let able: Vec<_> =
+        status.workers.iter().filter(|worker| worker.toolchains.contains(&wanted)).collect();
+    if able.is_empty() {
+        let mut offered = status.workers.iter().flat_map(|worker| &worker.toolchains);
+        ensure!(
+            offered.all(|offered| offered.version != wanted.version),
+            "they have another build of ptxas {}, and a job needs the identical file; copy this one to them",
+            wanted.version
+        );
+        bail!(
+            "none has ptxas {0}; run `ptxfarm toolchain install {0}` on them, and restart them",
+            wanted.version
+        );
+    }
+    let slots: u64 =
+        able.iter().filter(|worker| !worker.draining).map(|worker| u64::from(worker.slots)).sum();
+    ensure!(slots > 0, "all that have this ptxas are drained; see `ptxfarm resume`");
+    Ok(((), format!("{} can run this ptxas", count(slots, "slot"))))
+}

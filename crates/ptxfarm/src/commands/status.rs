@@ -1,0 +1,107 @@
+//! `ptxfarm status`.
+
+use std::io::{self, IsTerminal, Write};
+use std::time::Duration;
+
+use anyhow::Result;
+use bytesize::ByteSize;
+use ptxfarm_proto::farm::{FarmStatus, WorkerStatus};
+
+use super::farm::Address;
+use crate::context::Context;
+use crate::display::{count, inert, seconds, table};
+
+const WATCH_INTERVAL: Duration = Duration::from_secs(2);
+const CLEAR_SCREEN: &str = "\x1b[H\x1b[2J";
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    address: Address,
+    /// Show it again every two seconds
+    #[arg(long)]
+    watch: bool,
+    /// Print one JSON object, or with --watch one a line
+    #[arg(long)]
+    json: bool,
+}
+
+pub fn run(args: &Args) -> Result<()> {
+    let mut out = io::stdout();
+    if !args.watch {
+        return Ok(writeln!(out, "{}", snapshot(args)?)?);
+    }
+    let clear = if out.is_terminal() && !args.json { CLEAR_SCREEN } else { "" };
+    loop {
+        match snapshot(args) {
+            Ok(text) => writeln!(out, "{clear}{text}")?,
+            Err(error) => eprintln!("{clear}ptxfarm: {error:#}"),
+        }
+        std::thread::sleep(WATCH_INTERVAL);
+    }
+}
+
+fn snapshot(args: &Args) -> Result<String> {
+    let urls = args.address.resolve(&Context::load()?.config).map(|farm| farm.urls.join(","));
+    let status = match urls {
+        Some(_) => args.address.ask(async |farm| farm.status().await)?,
+        None => FarmStatus::default(),
+    };
+    if args.json {
+        let mut object = serde_json::to_value(&status)?;
+        object["coordinator"] = urls.into();
+        return Ok(object.to_string());
+    }
+    let alone = "No farm is named, so this machine compiles by itself. See `ptxfarm cache stats` and `ptxfarm explain`.";
+    Ok(urls.map_or(alone.into(), |urls| as_text(&urls, &status)))
+}
+
+fn as_text(urls: &str, status: &FarmStatus) -> String {
+    let totals = status.totals.unwrap_or_default();
+    let slots: u64 = status.workers.iter().map(|worker| u64::from(worker.slots)).sum();
+    let hit_rate = 100.0 * totals.keys_reused as f64 / totals.keys_wanted.max(1) as f64;
+    let mut nodes = table(["NODE", "STATE", "LOAD", "DONE", "MEMORY", "PTXAS", "GPUS", "SANDBOX"]);
+    nodes.add_rows(status.workers.iter().map(|worker| row(worker).map(|cell| inert(&cell))));
+    format!(
+        "Farm      {urls}, release {}, up {}\n\
+         Load      {} of {} busy on {}; {} queued\n\
+         Hit rate  {hit_rate:.0}% of {} asked for\n\
+         CPU time  {} saved and {} spent, over {}\n\n{}",
+        inert(&status.release),
+        seconds(status.uptime_seconds as f64),
+        status.running_jobs,
+        count(slots, "slot"),
+        count(status.workers.len() as u64, "worker"),
+        count(status.queued_jobs, "job"),
+        count(totals.keys_wanted, "result"),
+        seconds(totals.saved_seconds),
+        seconds(totals.ptxas_seconds),
+        count(totals.calls, "call"),
+        nodes.trim_fmt(),
+    )
+}
+
+fn row(worker: &WorkerStatus) -> [String; 8] {
+    let versions: Vec<_> = worker.toolchains.iter().map(|toolchain| &*toolchain.version).collect();
+    let mut gpus: Vec<_> = (worker.gpus.chunk_by(|a, b| a.name == b.name))
+        .map(|same| format!("{} x {} ({})", same.len(), same[0].name, same[0].arch))
+        .collect();
+    gpus.extend(worker.driver_version.iter().map(|version| format!("driver {version}")));
+    let gaps = &worker.sandbox_gaps;
+    [
+        worker.name.clone(),
+        match (worker.draining, worker.running) {
+            (true, 0) => "drained",
+            (true, _) => "draining",
+            (false, 0) => "idle",
+            (false, _) => "busy",
+        }
+        .into(),
+        format!("{}/{}", worker.running, worker.slots),
+        worker.jobs_done.to_string(),
+        ByteSize(worker.memory_bytes).to_string(),
+        versions.join(", "),
+        if gpus.is_empty() { "none".into() } else { gpus.join(", ") },
+        if gaps.is_empty() { "full".into() } else { format!("no {}", gaps.join(" or ")) },
+    ]
+}

@@ -1,0 +1,212 @@
+//! Whatever happens to the farm's processes, the caller gets ptxas's answer.
+
+use std::io;
+use std::net::{Shutdown, TcpListener, TcpStream};
+use std::sync::mpsc;
+
+use ptxfarm_testkit::{Farm, Machine, Node, eventually, is_alive, signal, small_kernels};
+use rustix::process::Signal;
+
+use crate::daemon::{HOLD_AT_K77, assert_right, held, start_compiling};
+use crate::farm::{farm, staged_client, staged_worker};
+use crate::{PTXFARM, machine};
+
+/// Holds a job on the worker that `start` makes, does it `harm`, and sees the job done by another.
+fn work_moves_on(start: impl FnOnce(&Farm, &Machine) -> Node, harm: impl FnOnce(&Node)) {
+    let farm = Farm::start(PTXFARM, "worker_timeout_seconds = 4");
+    let client = staged_client(&farm, HOLD_AT_K77);
+    let victim = start(&farm, &client);
+    let caller = start_compiling(&client, "m", &small_kernels([77]));
+    held(&client, 1);
+    let _heir = staged_worker(&farm, &client, "heir");
+    harm(&victim);
+    held(&client, 2);
+    client.write("go", "");
+    assert_right(&client, "m", caller);
+    assert_eq!(
+        (client.reports()[0].remote, &farm.status()["totals"]["jobs_retried"]),
+        (1, &1.into())
+    );
+}
+
+#[test]
+fn a_worker_is_killed_mid_job() {
+    work_moves_on(
+        |farm, client| staged_worker(farm, client, "victim"),
+        |victim| signal(victim.pid(), Signal::KILL),
+    );
+}
+
+#[test]
+fn a_worker_is_frozen_mid_job() {
+    work_moves_on(
+        |farm, client| staged_worker(farm, client, "victim"),
+        |victim| signal(victim.pid(), Signal::STOP),
+    );
+}
+
+#[test]
+fn a_worker_is_cut_off_mid_job() {
+    let (cable, plugged_in) = mpsc::channel();
+    let through_a_cable = |farm: &Farm, client: &Machine| {
+        let (listener, far) =
+            (TcpListener::bind("127.0.0.1:0").unwrap(), farm.url.replace("http://", ""));
+        let near = format!("http://{}", listener.local_addr().unwrap());
+        std::thread::spawn(move || {
+            let ends = [listener.accept().unwrap().0, TcpStream::connect(far).unwrap()];
+            for (from, to) in [(0, 1), (1, 0)] {
+                let (mut from, mut to) =
+                    (ends[from].try_clone().unwrap(), ends[to].try_clone().unwrap());
+                std::thread::spawn(move || io::copy(&mut from, &mut to));
+            }
+            cable.send(ends).unwrap();
+        });
+        let host = farm
+            .machine()
+            .with("PTXFARM_PTXAS", client.path("staged/ptxas"))
+            .with("PTXFARM_COORDINATOR", near);
+        farm.worker_on(host, "victim", "sandbox = false")
+    };
+    // The coordinator's end stays open and hears nothing more.
+    let mut ends = None;
+    work_moves_on(through_a_cable, |_| {
+        ends.insert(plugged_in.recv().unwrap())[0].shutdown(Shutdown::Both).unwrap()
+    });
+}
+
+#[test]
+fn a_job_that_kills_its_ptxas_is_tried_four_times_and_never_cached() {
+    for fault in ["kill -KILL $$", "echo 'ptxas fatal   : Memory allocation failure' >&2; exit 255"]
+    {
+        let farm = farm();
+        // Workers clear the variables, so only their ptxas lacks this one.
+        let hook = format!(
+            "if [ -z \"$PTXFARM_HOME\" ] && grep -q k77 \"$IN\" && [ ! -e \"$HERE/mended\" ]; then echo >>\"$HERE/tries\"; {fault}; fi"
+        );
+        let client = staged_client(&farm, &hook);
+        let _worker = staged_worker(&farm, &client, "a");
+        let report = client.agrees_on(small_kernels([77]));
+        assert_eq!((report.compiled, report.remote, client.read("tries").len()), (1, 0, 4));
+        assert!(report.farm.unwrap().contains("failed 4 times"));
+
+        client.write("mended", "");
+        client.stdout("cache clear");
+        assert_eq!(client.agrees_on(small_kernels([77])).remote, 1);
+    }
+}
+
+#[test]
+fn a_job_that_nobody_waits_for_is_cancelled_on_its_worker() {
+    let farm = farm();
+    let client = staged_client(&farm, HOLD_AT_K77);
+    let _worker = staged_worker(&farm, &client, "a");
+    let caller = start_compiling(&client, "m", &small_kernels([77]));
+    let ptxas = held(&client, 1);
+    drop(caller);
+    eventually("its ptxas is killed", || !is_alive(ptxas));
+    eventually("its slot is free", || farm.status()["workers"][0]["running"] == 0);
+}
+
+#[test]
+fn the_coordinator_is_killed_and_restarted() {
+    let mut farm = farm();
+    let client = staged_client(&farm, HOLD_AT_K77);
+    let _worker = staged_worker(&farm, &client, "a");
+    client.agrees_on(small_kernels(0..4));
+    let caller = start_compiling(&client, "m", &small_kernels([77]));
+    held(&client, 1);
+
+    farm.coordinator.restart();
+    held(&client, 2);
+    client.write("go", "");
+    assert_right(&client, "m", caller);
+    assert_eq!(client.reports()[1].remote, 1, "{:?}", client.reports());
+    client.stdout("cache clear");
+    assert_eq!(client.agrees_on(small_kernels(0..4)).compiled, 0);
+}
+
+#[track_caller]
+fn finishes_locally(client: &Machine, kernel: usize, why: &str) {
+    let report = client.agrees_on(small_kernels([kernel]));
+    assert_eq!((report.compiled, report.remote), (1, 0));
+    let said = client.stdout("explain -n 1");
+    assert!(said.contains("farm not used") && said.contains(why), "{said}");
+}
+
+#[test]
+fn a_farm_that_is_empty_lacks_the_toolchain_or_is_unreachable() {
+    let mut farm = farm();
+    let client = farm.machine();
+    finishes_locally(&client, 0, "no workers");
+    let _worker = farm.worker_on(farm.machine().with_ptxas("12.9"), "a", "");
+    finishes_locally(&client, 1, "no worker has this ptxas (13.0.88");
+    farm.coordinator.kill();
+    finishes_locally(&client, 2, &farm.url);
+}
+
+#[test]
+fn a_silent_farm_is_waited_for_once_and_used_again_when_it_wakes() {
+    let farm = farm();
+    let (_worker, client) = (farm.worker("a"), farm.machine());
+    signal(farm.coordinator.pid(), Signal::STOP);
+    finishes_locally(&client, 0, "does not answer");
+    finishes_locally(&client, 1, "does not answer");
+    assert_eq!(
+        client
+            .read(&format!("home/logs/{}.log", ptxfarm_home::host()))
+            .matches("passing it by")
+            .count(),
+        1
+    );
+
+    signal(farm.coordinator.pid(), Signal::CONT);
+    let mut kernel = 1;
+    eventually("the farm is used again", || {
+        kernel += 1;
+        client.agrees_on(small_kernels([kernel])).remote == 1
+    });
+}
+
+#[test]
+fn a_later_coordinator_in_the_list_takes_over() {
+    let (mut first, second) = (farm(), farm());
+    let both = format!("{},{}", first.url, second.url);
+    let _worker = first.worker_on(first.machine().with("PTXFARM_COORDINATOR", &both), "a", "");
+    let client = machine().with("PTXFARM_COORDINATOR", &both);
+    assert_eq!(client.agrees_on(small_kernels([0])).remote, 1);
+    first.coordinator.kill();
+    eventually("the worker moves", || second.workers() == 1);
+    assert_eq!(client.agrees_on(small_kernels([1])).remote, 1);
+}
+
+#[test]
+fn a_corrupt_blob_is_a_miss() {
+    let farm = farm();
+    let _worker = farm.worker("a");
+    // Large enough to be a file of its own in the store.
+    let compile =
+        || farm.machine().with("PTXFARM_MODE", "whole").agrees_on(small_kernels(0..600)).remote;
+    assert_eq!((compile(), compile()), (600, 0));
+    for blob in
+        farm.coordinator.machine.path("home/coordinator/results/v1/blobs").read_dir().unwrap()
+    {
+        let path = blob.unwrap().path();
+        let mut bytes = std::fs::read(&path).unwrap();
+        bytes[100] ^= 1;
+        std::fs::write(path, bytes).unwrap();
+    }
+    assert_eq!(compile(), 600);
+}
+
+#[test]
+fn past_a_limit_the_client_compiles_by_itself() {
+    for (limit, why) in [
+        ("queued_jobs = 0", "limit of jobs"),
+        ("queued_size = 0", "size limit"),
+        ("connections = 1", "http://"),
+    ] {
+        let farm = Farm::start(PTXFARM, &format!("[limits]\n{limit}"));
+        let _worker = farm.worker("a");
+        finishes_locally(&farm.machine(), 0, why);
+    }
+}

@@ -1,0 +1,216 @@
+//! ptxas parses text from any client, so it runs with no network, no files but its own, no view of
+//! the worker's variables, and bounded memory and output.
+
+use std::collections::BTreeMap;
+use std::ffi::OsStr;
+use std::io;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::process::CommandExt;
+use std::path::Path;
+use std::process::Command;
+
+use landlock::{
+    ABI, Access, AccessFs, CompatLevel, Compatible, Ruleset, RulesetAttr, RulesetCreated,
+    RulesetCreatedAttr, Scope, path_beneath_rules,
+};
+use ptxfarm_proto::MAX_MODULE_BYTES;
+use ptxfarm_toolchain::find::UNDER_DAEMON;
+use ptxfarm_toolchain::{Confinement, Run};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use seccompiler::{
+    BpfProgram, SeccompAction, SeccompCmpArgLen, SeccompCmpOp, SeccompCondition, SeccompFilter,
+    SeccompRule,
+};
+
+/// What the dynamic loader reads.
+const LIBRARIES: [&str; 6] =
+    ["/etc/ld.so.cache", "/lib", "/lib64", "/usr/lib", "/usr/lib64", "/nix/store"];
+/// The newest Landlock that we ask for. An older kernel enforces what it can.
+const LANDLOCK_ABI: ABI = ABI::V6;
+/// A lower limit on address space than this fails even small jobs.
+const MIN_ADDRESS_SPACE: u64 = 2 << 30;
+
+pub(crate) struct Sandbox {
+    landlock: bool,
+    seccomp: Option<BpfProgram>,
+    address_space: u64,
+}
+
+impl Sandbox {
+    /// As much as this kernel offers, if `enabled`; the limit on memory in any case.
+    pub(crate) fn new(enabled: bool, memory: u64) -> Self {
+        let landlock = Ruleset::default()
+            .set_compatibility(CompatLevel::HardRequirement)
+            .handle_access(AccessFs::from_all(ABI::V1))
+            .and_then(Ruleset::create);
+        // A filter holds only for the thread that applies it.
+        let applies = |filter: &BpfProgram| {
+            std::thread::scope(|scope| {
+                scope.spawn(|| seccompiler::apply_filter(filter).is_ok()).join()
+            })
+            .unwrap_or(false)
+        };
+        Self {
+            landlock: enabled && landlock.is_ok(),
+            seccomp: seccomp_filter().ok().filter(|filter| enabled && applies(filter)),
+            address_space: memory.max(MIN_ADDRESS_SPACE),
+        }
+    }
+
+    /// The parts that are not in force.
+    pub(crate) fn gaps(&self) -> Vec<String> {
+        let parts = [("landlock", self.landlock), ("seccomp", self.seccomp.is_some())];
+        parts.into_iter().filter(|(_, in_force)| !in_force).map(|(name, _)| name.into()).collect()
+    }
+}
+
+impl Confinement for Sandbox {
+    #[expect(unsafe_code)]
+    fn apply(&self, command: &mut Command, run: &Run, folder: &Path) -> io::Result<()> {
+        // A source that the client lacked must be missing here too. The filter sees to that.
+        let is_here = |path: &&[u8]| folder.join(OsStr::from_bytes(path)).exists();
+        if self.seccomp.is_none() && ptxfarm_ptx::source_files(&run.ptx).iter().any(is_here) {
+            return Err(io::Error::other(
+                "without seccomp this worker's files would enter the cubin",
+            ));
+        }
+        command
+            .env_clear()
+            .env(UNDER_DAEMON, "1")
+            .envs(std::env::var_os("PATH").map(|path| ("PATH", path)));
+
+        let ruleset = self.landlock.then(|| ruleset(&run.toolchain.path, folder));
+        let (mut ruleset, seccomp) = (ruleset.transpose()?, self.seccomp.clone());
+        let limits = [
+            (Resource::As, self.address_space),
+            (Resource::Fsize, MAX_MODULE_BYTES),
+            (Resource::Core, 0),
+        ];
+        let confine = move || {
+            for (resource, limit) in limits {
+                let limit =
+                    Some(getrlimit(resource).maximum.map_or(limit, |maximum| maximum.min(limit)));
+                setrlimit(resource, Rlimit { current: limit, maximum: limit })?;
+            }
+            let landlocked = ruleset.take().is_none_or(|ruleset| ruleset.restrict_self().is_ok());
+            let filtered =
+                seccomp.as_ref().is_none_or(|filter| seccompiler::apply_filter(filter).is_ok());
+            if landlocked && filtered {
+                Ok(())
+            } else {
+                Err(io::ErrorKind::PermissionDenied.into())
+            }
+        };
+        // SAFETY: the hook only makes system calls on what was prepared before the fork.
+        unsafe { command.pre_exec(confine) };
+        Ok(())
+    }
+}
+
+fn ruleset(ptxas: &Path, folder: &Path) -> io::Result<RulesetCreated> {
+    let ptxas = ptxas.canonicalize()?;
+    // A conda environment keeps its own libgcc beside `bin`.
+    let own = [ptxas.with_file_name("../lib"), ptxas];
+    let readable = LIBRARIES.iter().map(Path::new).chain(own.iter().map(AsRef::as_ref));
+    let writable =
+        AccessFs::ReadFile | AccessFs::WriteFile | AccessFs::MakeReg | AccessFs::Truncate;
+    let build = || {
+        Ruleset::default()
+            .handle_access(AccessFs::from_all(LANDLOCK_ABI))?
+            .scope(Scope::from_all(LANDLOCK_ABI))?
+            .create()?
+            .add_rules(path_beneath_rules(readable, AccessFs::from_read(LANDLOCK_ABI)))?
+            .add_rules(path_beneath_rules([folder], writable))
+    };
+    build().map_err(io::Error::other)
+}
+
+/// Fails every call that reaches the network or another process, and every `stat` by path: ptxas
+/// stats the sources named in `.file`, which Landlock does not govern.
+fn seccomp_filter() -> Result<BpfProgram, seccompiler::BackendError> {
+    let by_path = |flags_argument| {
+        let no_descriptor = SeccompCmpOp::MaskedEq(libc::AT_EMPTY_PATH as u64);
+        SeccompRule::new(vec![SeccompCondition::new(
+            flags_argument,
+            SeccompCmpArgLen::Dword,
+            no_descriptor,
+            0,
+        )?])
+    };
+    let forbidden = [
+        libc::SYS_socket,
+        libc::SYS_socketpair,
+        libc::SYS_io_uring_setup,
+        libc::SYS_ptrace,
+        libc::SYS_process_vm_readv,
+        libc::SYS_process_vm_writev,
+        libc::SYS_kill,
+        libc::SYS_setsid,
+        libc::SYS_setpgid,
+        libc::SYS_unshare,
+        libc::SYS_bpf,
+        libc::SYS_keyctl,
+        libc::SYS_fchmodat,
+        #[cfg(target_arch = "x86_64")]
+        libc::SYS_chmod,
+        #[cfg(target_arch = "x86_64")]
+        libc::SYS_stat,
+        #[cfg(target_arch = "x86_64")]
+        libc::SYS_lstat,
+    ];
+    let mut rules: BTreeMap<_, _> = forbidden.into_iter().map(|call| (call, Vec::new())).collect();
+    rules.extend([(libc::SYS_newfstatat, vec![by_path(3)?]), (libc::SYS_statx, vec![by_path(2)?])]);
+    let fail = SeccompAction::Errno(libc::ENOENT as u32);
+    SeccompFilter::new(rules, SeccompAction::Allow, fail, std::env::consts::ARCH.try_into()?)?
+        .try_into()
+}
+
+#[cfg(test)]
+mod tests {
+    use std::net::TcpListener;
+    use std::sync::Arc;
+
+    use ptxfarm_toolchain::{Options, Toolchain, Version};
+
+    use super::*;
+
+    /// Whether `script` succeeds in bash, standing in for a ptxas gone bad.
+    fn succeeds(confined: bool, script: &str) -> bool {
+        let folder = tempfile::tempdir().unwrap();
+        let nameless = Toolchain::elsewhere(blake3::hash(b""), Version::parse("1.0.0").unwrap());
+        let toolchain = Arc::new(Toolchain { path: "/bin/bash".into(), ..nameless });
+        let run = Run {
+            toolchain,
+            options: Options::default(),
+            file_names: None,
+            ptx: Default::default(),
+        };
+        let sandbox = Sandbox::new(confined, 0);
+        assert_eq!(
+            sandbox.gaps().is_empty(),
+            confined,
+            "this test needs a kernel with Landlock and seccomp"
+        );
+        let mut command = Command::new("/bin/bash");
+        sandbox
+            .apply(command.args(["-c", script]).current_dir(&folder), &run, folder.path())
+            .unwrap();
+        command.output().unwrap().status.success()
+    }
+
+    #[test]
+    fn ptxas_reaches_its_own_folder_and_nothing_else() {
+        assert!(succeeds(true, "echo 1 >out && read -r line <out && [ -z \"$HOME\" ]"));
+        let outside = tempfile::NamedTempFile::new().unwrap();
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let (path, port) = (outside.path().display(), listener.local_addr().unwrap().port());
+        for script in [
+            format!(": <{path}"),
+            format!(": >{path}"),
+            format!("[ -e {path} ]"),
+            format!(": </dev/tcp/127.0.0.1/{port}"),
+        ] {
+            assert!(succeeds(false, &script) && !succeeds(true, &script), "{script}");
+        }
+    }
+}
