@@ -9,6 +9,10 @@ use object::{LittleEndian, Object, ObjectSection};
 
 use crate::rules::is_separator;
 
+/// The NUL that ends a header's files, and the offset that follows it if any code is inlined. A
+/// file and that NUL take more.
+const TRAILER: usize = 5;
+
 /// The cubin's line table is not one that ptxfarm can read.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("cannot put the original source paths back into this ptxas's line table; use ASCII paths")]
@@ -62,7 +66,7 @@ impl Reader<'_> {
             paths.push(folder);
         }
         // An empty name should end the files, but ptxas also writes one for a path like `src/`.
-        while header.at + 1 < header.bytes.len() {
+        while header.at + TRAILER < header.bytes.len() {
             paths.push(header.string()?);
             // The index of its folder, its time and its size.
             (0..3).try_for_each(|_| header.skip_leb128())?;

@@ -1,0 +1,40 @@
+//! Everything that reads a cubin gives an answer or an error on any bytes, and never panics.
+
+#![no_main]
+
+use std::collections::{BTreeSet, HashSet};
+
+use bstr::ByteSlice;
+use ptxfarm_cubin::{Function, Layout, first_difference, merge, take_apart};
+use ptxfarm_repair::{Mender, Setting};
+
+libfuzzer_sys::fuzz_target!(|cubin: &[u8]| {
+    // What the PTX would tell is guessed from the string tables.
+    let strings = || cubin.split_str("\0").filter_map(|string| string.to_str().ok());
+    let names: BTreeSet<_> = strings().filter_map(|string| string.strip_prefix(".text.")).collect();
+    let externs: Vec<_> =
+        ["vprintf", "__assertfail"].into_iter().filter(|it| cubin.contains_str(it)).collect();
+    let functions: Vec<_> = (names.iter())
+        .map(|&name| Function {
+            name,
+            key: Some(blake3::hash(name.as_bytes())),
+            externs: externs.clone(),
+            names_shared: true,
+            names_variables: true,
+        })
+        .collect();
+    let is_variable =
+        |it: &&str| !it.starts_with(['.', '$']) && !names.contains(it) && !externs.contains(it);
+    let variables: HashSet<_> = strings().filter(|it| !it.is_empty()).filter(is_variable).collect();
+    for layout in Layout::all() {
+        if let Ok(pieces) = take_apart(cubin, layout, &functions, &variables, None)
+            && let Ok(merged) = merge(layout, pieces.frame, pieces.functions, &|_| {})
+        {
+            assert_eq!(first_difference(&merged, cubin).is_none(), merged == cubin);
+        }
+    }
+
+    let mut mender = Mender::new(".file 1 \"é/ü.cu\"".as_bytes(), Setting::default());
+    mender.mend(b"ptxas fatal   : Unexpected non-ASCII character encountered on line 1").unwrap();
+    let _ = mender.restore_paths(&mut cubin.to_vec());
+});
