@@ -1,11 +1,38 @@
 //! Faults that no edit can mend, and what would help with each.
 
+use ptxfarm_ptx::{Token, lex};
+
 use crate::isa::{Gpu, Suffix};
 use crate::printable;
 use crate::rules::{Adviser, Refusal};
 
-pub(crate) const ADVISERS: [Adviser; 5] =
-    [unknown_gpu, unsynchronised_warp, resource_limit, missing_feature, missing_rounding];
+pub(crate) const ADVISERS: [Adviser; 6] = [
+    damaged_text,
+    unknown_gpu,
+    unsynchronised_warp,
+    resource_limit,
+    missing_feature,
+    missing_rounding,
+];
+
+fn damaged_text(refusal: &Refusal<'_>) -> Option<String> {
+    let (ptx, no_version) = (refusal.ptx, refusal.said("Missing .version"));
+    let no_parse = no_version || refusal.said("Parsing error");
+    let is_control = |token: &Token<'_>| matches!(token.text, [1..0x20]);
+    if ptx.starts_with(b"\xff\xfe") || ptx.starts_with(b"\xfe\xff") {
+        Some("the file is UTF-16; save it as ASCII or UTF-8".into())
+    } else if !no_parse {
+        None
+    } else if ptx.contains(&b'\r') && !ptx.contains(&b'\n') {
+        Some("the lines end in CR alone, so a // comment never ends; save them with LF".into())
+    } else if let Some(control) = lex(ptx).code().find(is_control) {
+        Some(format!("the code holds the control character {:#04x}; remove it", control.text[0]))
+    } else {
+        no_version.then(|| {
+            "PTX starts with a line like `.version 8.0`; check that this file is PTX".into()
+        })
+    }
+}
 
 fn unknown_gpu(refusal: &Refusal<'_>) -> Option<String> {
     refusal.after("is not defined for option 'gpu-name'").next()?;

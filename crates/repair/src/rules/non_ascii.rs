@@ -50,17 +50,14 @@ fn mend(refusal: &Refusal<'_>) -> Vec<Fix> {
 }
 
 fn advise(refusal: &Refusal<'_>) -> Option<String> {
-    let ptx = refusal.ptx;
-    if ptx.starts_with(b"\xff\xfe") || ptx.starts_with(b"\xfe\xff") {
-        return Some("the file is UTF-16; save it as ASCII or UTF-8".into());
-    }
-    if !refusal.said(SAID) && !refusal.said("Parsing error") {
+    // ptxas 11.8 takes any string, and calls the rest a syntax error.
+    let strings_count = refusal.said(SAID);
+    if !strings_count && !refusal.said("Parsing error") {
         return None;
     }
-    let stray = lex(ptx).code().find(|token| {
-        !token.text.is_ascii() && (refusal.said(SAID) || token.kind != TokenKind::String)
-    })?;
-    let character = stray.text.chars().find(|character| !character.is_ascii())?;
+    let counts = |token: &Token<'_>| strings_count || token.kind != TokenKind::String;
+    let stray = lex(refusal.ptx).code().find(|token| !token.text.is_ascii() && counts(token))?;
+    let character = stray.text.to_str().ok()?.chars().find(|character| !character.is_ascii())?;
     Some(format!(
         "the code itself holds U+{:04X}, which is not ASCII; replace it where the PTX is written",
         u32::from(character)

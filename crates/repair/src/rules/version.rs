@@ -10,7 +10,7 @@ use super::{Fix, Refusal, Rule};
 use crate::draft::Edit;
 use crate::isa::{Gpu, Version};
 
-pub const RULE: Rule = Rule { name: "version", lossy: false, mend, advise };
+pub const RULE: Rule = Rule { name: "version", lossy: false, mend, advise: |_| None };
 
 fn mend(refusal: &Refusal<'_>) -> Vec<Fix> {
     let fix = || {
@@ -47,10 +47,4 @@ fn newer_toolchain(refusal: &Refusal<'_>, wanted: Version) -> String {
     });
     let toolchain = toolchain.as_deref().unwrap_or("a newer ptxas: set PTXFARM_PTXAS to one");
     format!("if the module really needs PTX {wanted}, use {toolchain}")
-}
-
-fn advise(refusal: &Refusal<'_>) -> Option<String> {
-    (refusal.said("Missing .version") && refusal.items(ItemKind::Version).next().is_none()).then(
-        || "PTX text starts with a line like `.version 8.0`; check that this file is PTX".into(),
-    )
 }

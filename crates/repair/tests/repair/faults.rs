@@ -88,6 +88,17 @@ fn paths_that_look_alike_all_reach_the_line_table() {
 }
 
 #[test]
+fn a_path_reaches_a_line_table_with_inlined_code() {
+    let padding = "0, ".repeat(200);
+    let code = ".loc 1 9 1\n.loc 1 2 1, function_name NAME, inlined_at 1 9 1\nst.u32 [%rd1], 1;";
+    let after =
+        format!(".file 1 \"é.cu\"\n.section .debug_str {{ .b8 {padding} 0 NAME: .b8 102, 0 }}");
+    let ptx = module("", code, &after);
+    let cubin = Ptxas("13.0 -arch=sm_80 -lineinfo").repair(ptx.as_bytes(), false).unwrap().cubin;
+    assert_holds(&sections(&cubin)[".debug_line"], "é.cu");
+}
+
+#[test]
 fn nul_bytes() {
     mends(SM_80, &module("", "", "«\0\0|»\r\n«\0|» // the end\n"));
     mends(Ptxas("12.9 -arch=sm_80"), &module("", "", "// the end«\0| »"));
@@ -240,6 +251,9 @@ fn what_no_edit_can_mend() {
     refuses(SM_80, body("div.f32 %f1, %f1, %f2;"), "must choose");
     refuses(SM_80, header("7.8", "sm_75", "cvt.rn.bf16.f32 %h1, %f1;"), "generate it for sm_80");
     refuses(Ptxas("13.0 -arch=sm_80 -g -O3"), body(""), "not both");
+    refuses(SM_80, body("// one line").replace('\n', "\r"), "CR alone");
+    refuses(SM_80, format!("\x1b[1m{}", body("")), "0x1b");
+    refuses(SM_80, "", "check that this file is PTX");
     refuses(SM_80, body("frobnicate;"), "no rule mends");
 }
 
