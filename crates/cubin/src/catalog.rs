@@ -35,6 +35,9 @@ pub(crate) enum Stage {
     AddressTable,
     SharedBase,
     Extern,
+    Constants,
+    /// Where ptxas 12.9 makes `.nv.compat`, in the first function.
+    Compatibility,
     Tail,
     Trailer,
 }
@@ -112,8 +115,8 @@ const FUNCTION_SECTIONS: &[(&str, Class, Stage, Format)] = &[
     (".nv.info.", C::Metadata, S::Head, F::Attributes),
     (".nv.shared.", C::Zeroed, S::Head, F::Opaque),
     (".nv.constant0.", C::Parameters, S::Tail, F::Opaque),
-    (".nv.constant2.", C::Constants, S::Tail, F::Opaque),
-    (".nv.constant.optimizer.", C::Constants, S::Tail, F::Opaque),
+    (".nv.constant2.", C::Constants, S::Constants, F::Opaque),
+    (".nv.constant.optimizer.", C::Constants, S::Constants, F::Opaque),
 ];
 
 /// What a section's name says about it.

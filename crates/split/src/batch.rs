@@ -39,9 +39,12 @@ impl Plan {
         if !has_residue {
             batch.extend(WITHOUT_RESIDUE);
         }
-        for &entry in &entries {
+        for (index, &entry) in entries.iter().enumerate() {
+            let gap = entries
+                .get(index + 1)
+                .map_or(1, |&next| self.line_info.gap(&self.module, entry, next));
             batch.extend(self.module.text(entry));
-            batch.push(b'\n');
+            batch.extend(b" ".iter().chain(std::iter::repeat_n(&b'\n', gap)));
         }
         stubs.iter().rev().for_each(|stub| batch.extend(stub.as_bytes()));
         if !has_residue {
@@ -62,7 +65,8 @@ impl Plan {
         if !kernels.is_empty()
             && (has_table || !needs_table)
             && own.has_locations == wanted.has_locations
-            && (own.has_inlining == wanted.has_inlining || !has_residue)
+            // Inlined code may be dead, and a stub's is not.
+ && !(wanted.has_inlining && has_residue)
         {
             return Vec::new();
         }

@@ -22,8 +22,8 @@ pub(crate) struct Coordinates<'a> {
     name: &'a str,
     entries: &'a [EntryId],
     pub tag: Option<&'a str>,
-    /// For each entry, how many lines those before it have.
-    line_counts: OnceCell<Vec<u32>>,
+    /// Each entry's first line if they were alone in a file. Line 0, which is none, stays 0.
+    first_lines: OnceCell<Vec<u32>>,
     sources: OnceCell<Sources>,
 }
 
@@ -62,19 +62,19 @@ impl<'a> Coordinates<'a> {
         let tags = entries.iter().filter(|_| unit < plan.kernels.len());
         let tag = tags.filter_map(|&entry| plan.module.tag(entry)).next();
         let name = plan.name(plan.reach(unit).root);
-        Self { plan, name, entries, tag, line_counts: OnceCell::new(), sources: OnceCell::new() }
+        Self { plan, name, entries, tag, first_lines: OnceCell::new(), sources: OnceCell::new() }
     }
 
     /// Covers which source lines are equal and which come first, but not their numbers.
     pub fn digest(&self) -> blake3::Hash {
         let sources = self.sources();
         let mut digest = Digest::new();
-        // Within one function, ptxas takes equal lines of two files for the same line.
+        // ptxas takes equal lines of two files for the same line.
         let mut alike = Numbered::default();
         for &(file, line, name) in &sources.places {
             let rank = sources.lines.partition_point(|&other| other < (file, line)) as u32;
             let name_or_none = name.map_or(0, |name| name + 1);
-            for number in [file, rank, (line == 0).into(), name_or_none, alike.add((name, line))] {
+            for number in [file, rank, (line == 0).into(), name_or_none, alike.add(line)] {
                 digest.number(number as usize);
             }
         }
@@ -102,18 +102,20 @@ impl<'a> Coordinates<'a> {
         })
     }
 
-    /// Translates the line number that a name or a message may hold.
+    /// Translates the line numbers that a name or a message may hold.
     fn translate_line_in(&self, text: &mut String, by: &impl Translation) -> Option<()> {
-        let is_copy = |of: &str| text[1..].strip_prefix(of).is_some_and(|it| it.starts_with('$'));
-        let marker = match text.as_bytes() {
+        let copy =
+            text.strip_prefix('$').and_then(|rest| rest.strip_prefix(self.name)?.strip_prefix('$'));
+        let name = copy.unwrap_or(text);
+        let starts: Vec<_> = if name.starts_with("$__") && !name.starts_with("$__internal_") {
             // A function's own shared variable, as in `$__tile__20`.
-            [b'$', b'_', b'_', ..] if !text.starts_with("$__internal_") && !is_copy(self.name) => {
-                "__"
-            }
-            _ if text.starts_with("ptxas ") => " around line ",
-            _ => return Some(()),
+            text.rfind("__").map(|at| at + 2).into_iter().collect()
+        } else if text.starts_with("ptxas ") {
+            text.rmatch_indices(" line ").map(|(at, marker)| at + marker.len()).collect()
+        } else {
+            return Some(());
         };
-        if let Some(start) = text.rfind(marker).map(|at| at + marker.len()) {
+        for start in starts {
             let end = start + text[start..].bytes().take_while(u8::is_ascii_digit).count();
             let line = by.ptx_line(text[start..end].parse().ok()?)?;
             text.replace_range(start..end, &line.to_string());
@@ -121,11 +123,11 @@ impl<'a> Coordinates<'a> {
         Some(())
     }
 
-    fn line_counts(&self) -> &[u32] {
-        self.line_counts.get_or_init(|| {
+    fn first_lines(&self) -> &[u32] {
+        self.first_lines.get_or_init(|| {
             let lines =
                 self.entries.iter().map(|&entry| self.plan.module.lines()[entry].len() as u32);
-            lines.scan(0, |sum, count| Some(std::mem::replace(sum, *sum + count))).collect()
+            lines.scan(1, |sum, count| Some(std::mem::replace(sum, *sum + count))).collect()
         })
     }
 }
@@ -144,12 +146,15 @@ impl Translation for Generalise<'_> {
     }
 
     fn ptx_line(&self, line: u32) -> Option<u32> {
+        if line == 0 {
+            return Some(0);
+        }
         let (entries, lines) = (self.0.entries, self.0.plan.module.lines());
         let index = entries.partition_point(|&entry| lines[entry].end <= line);
         let holds =
             |index: usize| entries.get(index).map(|&it| &lines[it]).filter(|it| it.contains(&line));
         let own = holds(index).filter(|_| holds(index + 1).is_none())?;
-        Some(self.0.line_counts()[index] + line - own.start)
+        Some(self.0.first_lines()[index] + line - own.start)
     }
 
     fn file(&self, file: u32) -> Option<u32> {
@@ -172,9 +177,11 @@ impl Translation for Specialise<'_> {
     }
 
     fn ptx_line(&self, line: u32) -> Option<u32> {
-        let counts = self.0.line_counts();
-        let index = counts.partition_point(|&count| count <= line).checked_sub(1)?;
-        self.0.plan.module.lines()[self.0.entries[index]].start.checked_add(line - counts[index])
+        let firsts = self.0.first_lines();
+        let Some(index) = firsts.partition_point(|&first| first <= line).checked_sub(1) else {
+            return Some(0);
+        };
+        self.0.plan.module.lines()[self.0.entries[index]].start.checked_add(line - firsts[index])
     }
 
     fn file(&self, file: u32) -> Option<u32> {

@@ -23,7 +23,7 @@ pub(crate) type Result<T> = std::result::Result<T, Reason>;
 pub(crate) enum Reason {
     #[error("the option {0} is not known to be safe to split under")]
     Option(String),
-    #[error("no real GPU is named as the target")]
+    #[error("the target is not a real GPU from sm_70 on")]
     Target,
     #[error("the module {0}")]
     Module(&'static str),

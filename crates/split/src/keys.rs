@@ -8,7 +8,7 @@ use crate::module::{EntryId, SymbolId};
 use crate::plan::{Plan, Reach, Unit};
 
 /// Changes whenever a key's meaning or a part's encoding does.
-const FORMAT: &str = "ptxfarm split 1";
+const FORMAT: &str = "ptxfarm split 2";
 
 /// A hash of values, each of which says where it ends.
 pub(crate) struct Digest(Hasher);
@@ -106,6 +106,9 @@ impl<'a> Keys<'a> {
             arrangement
                 .number(is_own.into())
                 .number(self.pragmas.partition_point(|&it| it < entry));
+        }
+        for pair in reach.entries.windows(2) {
+            arrangement.number(plan.line_info.gap(module, pair[0], pair[1]));
         }
         // ptxas sorts callees by name, and a name's tag is not in its digest.
         if coordinates.tag.is_some() {

@@ -12,8 +12,14 @@ use crate::module::{EntryId, Module};
 const FILE_LIMIT: u32 = 1 << 15;
 const LINE_LIMIT: u32 = 1 << 22;
 
+/// ptxas writes one more row at a callee whose line is too far from the last for a short opcode.
+/// So functions that are this near each other stay as near in a batch.
+const NEAR: u32 = 10;
+
 #[derive(Default)]
 pub(crate) struct LineInfo {
+    /// Whether ptxas may write line tables.
+    is_on: bool,
     /// Whether any function has a `.loc`. One is enough for ptxas to write line tables.
     pub has_locations: bool,
     /// A number that some `.file` has.
@@ -61,10 +67,20 @@ impl LineInfo {
                 return Err(Reason::Module("has a .loc with an unknown function name"));
             }
         }
-        if (requested || info.has_locations) && has_odd_lines(module) {
+        info.is_on = requested || info.has_locations;
+        if info.is_on && has_odd_lines(module) {
             return Err(Reason::Module("has line info, and a lone CR or two functions on a line"));
         }
         Ok(info)
+    }
+
+    /// The line ends between two entries, as far as they matter.
+    pub fn gap(&self, module: &Module, before: EntryId, after: EntryId) -> usize {
+        if !self.is_on {
+            return 1;
+        }
+        let lines = module.lines();
+        (lines[after].start + 1 - lines[before].end).min(NEAR) as usize
     }
 
     pub fn offset(&self, label: &[u8]) -> Option<u32> {

@@ -202,10 +202,21 @@ fn phase(line: &str) -> Option<Phase> {
         return Some(Phase::Statistics);
     }
     let (_severity, text) = line.strip_prefix("ptxas ")?.split_once(": ")?;
+    if text.starts_with("(C75") && has_stray_number(text) {
+        return None;
+    }
     if text.trim_start_matches(|digit: char| digit.is_ascii_digit()).starts_with(" bytes gmem") {
         return Some(Phase::Totals);
     }
     KNOWN.iter().find(|(start, _)| text.starts_with(start)).map(|&(_, phase)| phase)
+}
+
+/// Whether there is a number that is neither a line nor in a name. It might be a position.
+fn has_stray_number(text: &str) -> bool {
+    let words: Vec<_> = text.split(' ').collect();
+    words
+        .windows(2)
+        .any(|pair| pair[0] != "line" && pair[1].starts_with(|it: char| it.is_ascii_digit()))
 }
 
 /// The function that a message is about, if it says.

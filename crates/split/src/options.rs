@@ -44,6 +44,9 @@ const HARMLESS: &[&str] = &[
     "--warning-as-error",
 ];
 
+/// Before Volta, cubins have no call frames and another order.
+const OLDEST: u32 = 70;
+
 /// Checks the target and options alone, which is cheap.
 pub fn admits(options: &[String]) -> std::result::Result<(), Unsplittable> {
     Mode::of(options)?;
@@ -73,6 +76,6 @@ impl Mode {
                 (name, _) => return Err(Reason::Option(name.to_owned())),
             }
         }
-        Ok(Self { sm: sm.ok_or(Reason::Target)?, line_info })
+        Ok(Self { sm: sm.filter(|&sm| sm >= OLDEST).ok_or(Reason::Target)?, line_info })
     }
 }

@@ -37,9 +37,9 @@ impl<'a> Cutter<'a> {
                 name: self.pieces[owner].name(raw.name),
                 is_twin: role.is_twin,
                 class: self.class(role),
-                // ptxas 12.9 makes it later than its successors do.
+
                 stage: match raw.name == COMPATIBILITY && functions_begun {
-                    true => Stage::Variables,
+                    true => Stage::Compatibility,
                     false => role.stage,
                 },
                 kind: header.kind,

@@ -7,7 +7,7 @@
 use std::collections::{HashMap, HashSet};
 
 use super::{Cutter, Owner};
-use crate::catalog::{Class, Role, SHARED_BASE, Stage};
+use crate::catalog::{COMPATIBILITY, Class, Role, SHARED_BASE, Stage};
 use crate::piece::Text;
 use crate::{Error, Result, unfamiliar};
 
@@ -62,6 +62,7 @@ impl<'a> Cutter<'a> {
                 {
                     (self.frame(), Stage::AddressTable)
                 }
+                Some(1) if text == COMPATIBILITY => (self.frame(), Stage::Compatibility),
                 Some(1) if of_frame.contains(text) => (self.frame(), Stage::Variables),
                 _ if matches!(text, CONSTANTS | PARAMETERS | SPECIAL_REGISTERS) => continue,
                 _ if text == SHARED_BASE || externs.contains(&text) => {

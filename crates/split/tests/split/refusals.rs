@@ -19,7 +19,10 @@ fn options() {
         admits(&options).err().map(|reason| reason.to_string())
     };
     assert_eq!(reason("--gpu-name=sm_100f --machine=64 --opt-level=2 --generate-line-info"), None);
-    assert_eq!(reason("--gpu-name=compute_90").unwrap(), "no real GPU is named as the target");
+    assert_eq!(
+        reason("--gpu-name=compute_90").unwrap(),
+        "the target is not a real GPU from sm_70 on"
+    );
     assert_eq!(
         reason("--gpu-name=sm_90 --entry=k").unwrap(),
         "the option --entry is not known to be safe to split under"

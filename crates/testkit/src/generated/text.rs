@@ -136,6 +136,9 @@ impl Writer<'_, '_> {
             ".reg .pred %p1;\n.reg .b16 %rs1;\n.reg .b32 %r<5>;\n.reg .b64 %rd<4>;"
         )?;
         self.locate(None)?;
+        if routine.name.number.is_multiple_of(2) {
+            self.locate(None)?;
+        }
         match routine.has_parameter {
             true => {
                 writeln!(self.out, "\tld.param.b64 %rd1, [{}_param_0];", self.name(routine.name))?
