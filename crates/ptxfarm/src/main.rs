@@ -4,6 +4,7 @@ mod assemble;
 mod commands;
 mod context;
 mod display;
+mod rescue;
 
 use std::ffi::OsString;
 use std::path::Path;

@@ -5,19 +5,20 @@ use std::fs::File;
 use std::io::{self, Read, Seek, Write};
 use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
-use std::process::ExitCode;
+use std::process::{Command, ExitCode};
 
 use anyhow::{Context as _, Result};
 use bytes::Bytes;
 use ptxfarm_client::read_module;
 use ptxfarm_home::{Config, Home};
-use ptxfarm_model::Report;
+use ptxfarm_model::{RepairLevel, Report};
 use ptxfarm_toolchain::find::{LEADS_BACK_STATUS, UNDER_DAEMON};
 use ptxfarm_toolchain::{CommandLine, Input};
 use rustix::fs::{MemfdFlags, memfd_create};
 
 use crate::assemble::Assembler;
 use crate::context::{Context, block_on};
+use crate::rescue::{Ending, Rescue};
 
 pub fn run(args: &[OsString]) -> Result<ExitCode> {
     run_as(None, args)
@@ -41,8 +42,9 @@ pub fn run_as(ptxas: Option<PathBuf>, args: &[OsString]) -> Result<ExitCode> {
         name,
         report: Report::default(),
         stdin: None,
+        rescue: None,
     };
-    match call.through_daemon(args) {
+    match call.through_daemon(args, context.config.repair) {
         Ok(status) => Ok(status.into()),
         Err(reason) => call.pass_through(args, reason),
     }
@@ -56,11 +58,13 @@ struct DropIn<'a> {
     report: Report,
     /// What we have taken from standard input, and would owe to ptxas.
     stdin: Option<Bytes>,
+    /// The module, if it was the daemon that failed.
+    rescue: Option<Rescue>,
 }
 
 impl DropIn<'_> {
     /// ptxas's exit status, or why ptxas has to be run after all.
-    fn through_daemon(&mut self, args: &[OsString]) -> Result<u8, String> {
+    fn through_daemon(&mut self, args: &[OsString], repair: RepairLevel) -> Result<u8, String> {
         let mut line = CommandLine::parse(args).map_err(|error| error.to_string())?;
         line.options.set_program_name(&self.name);
         let name = match &line.input {
@@ -75,7 +79,9 @@ impl DropIn<'_> {
 
         let ptx = self.read(&line.input).map_err(|error| error.to_string())?;
         let outcome = block_on(self.assembler.ask_daemon(&line, &name, &ptx, |_| {}));
-        let outcome = outcome.map_err(|error| error.to_string())??;
+        let outcome = outcome.map_err(|error| error.to_string()).flatten().inspect_err(|_| {
+            self.rescue = Some(Rescue { line: line.clone(), name: name.clone(), ptx, repair });
+        })?;
         // ptxas quotes an option that it rejects as it was spelt, and we have respelt them.
         let unknown_option = format!("{} fatal   : Unknown option", line.options.program_name());
         if !outcome.output.succeeded() && outcome.output.log.starts_with(unknown_option.as_bytes())
@@ -97,18 +103,38 @@ impl DropIn<'_> {
         }
     }
 
-    /// Becomes the real ptxas.
+    /// Becomes the real ptxas, or runs it if a repair may have to follow.
     fn pass_through(self, args: &[OsString], reason: String) -> Result<ExitCode> {
-        self.assembler.report_passthrough(&Report { reason: Some(reason), ..self.report });
+        let report = Report { reason: Some(reason), ..self.report.clone() };
+        if let Some(rescue) = &self.rescue {
+            match rescue.run(&mut self.real_ptxas(args)?) {
+                Some(Ending::Plain(status)) => {
+                    self.assembler.report_passthrough(&report);
+                    return Ok(status.into());
+                }
+                Some(Ending::Repair(mut outcome)) => {
+                    outcome.report.reason = report.reason;
+                    self.assembler.deliver(&outcome, &rescue.line, &rescue.name)?;
+                    return Ok(outcome.output.status.into());
+                }
+                None => {}
+            }
+        }
+        self.assembler.report_passthrough(&report);
+        let mut ptxas = self.real_ptxas(args)?;
+        Err(ptxas.exec()).with_context(|| format!("cannot run {:?}", ptxas.get_program()))
+    }
+
+    fn real_ptxas(&self, args: &[OsString]) -> io::Result<Command> {
         let mut ptxas = self.assembler.real_ptxas();
-        if let Some(ptx) = self.stdin {
+        ptxas.arg0(&self.name).args(args);
+        if let Some(ptx) = &self.stdin {
             let mut copy = File::from(memfd_create("stdin", MemfdFlags::CLOEXEC)?);
-            copy.write_all(&ptx)?;
+            copy.write_all(ptx)?;
             copy.rewind()?;
             ptxas.stdin(copy);
         }
-        Err(ptxas.arg0(self.name).args(args).exec())
-            .with_context(|| format!("cannot run {:?}", ptxas.get_program()))
+        Ok(ptxas)
     }
 }
 

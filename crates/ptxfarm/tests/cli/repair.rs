@@ -7,6 +7,7 @@ use bstr::ByteSlice;
 use ptxfarm_model::Route;
 use ptxfarm_testkit::{Answer, Machine, checked, corpus, edit_one_kernel, ptxas, small_kernels};
 
+use crate::farm::farm;
 use crate::machine;
 
 /// The faults that real compilers make: the case, its ptxas, its options and the rule.
@@ -54,6 +55,41 @@ fn the_real_cases_compile_and_say_so_every_time() {
         assert_eq!(warm.repairs, [rule]);
         assert_eq!(std::fs::read(input).unwrap(), case(name));
     }
+}
+
+#[test]
+fn the_real_cases_pass_through_a_farm() {
+    let farm = farm();
+    let _workers = ["12.9", "13.0"]
+        .map(|version| farm.worker_on(farm.machine().with_ptxas(version), version, ""));
+    let (mut client, mut alone) = (farm.machine(), machine());
+    for (name, version, options, rule) in REAL_CASES {
+        (client, alone) = (client.with_ptxas(version), alone.with_ptxas(version));
+        let [remote, local] = [&client, &alone].map(|machine| {
+            machine.write("a.ptx", case(name));
+            ours(machine, &format!("{options} a.ptx"))
+        });
+        assert_eq!(remote, local);
+        let report = client.reports().pop().unwrap();
+        assert_eq!((report.compiled, report.remote), (1, 1), "{report:?}");
+        assert_eq!(report.repairs, [rule]);
+    }
+}
+
+#[test]
+fn a_repair_needs_no_daemon() {
+    let machine = machine();
+    machine.write("a.ptx", case("three_faults"));
+    machine.write("b.ptx", case("too_much_shared"));
+    let home = ptxfarm_home::Home::new(machine.path("home")).unwrap();
+    let socket = ptxfarm_home::Rendezvous::of(&home).unwrap().socket();
+    std::fs::create_dir(&socket).unwrap();
+    let (rescued, hints) =
+        (ours(&machine, "-arch=sm_80 a.ptx"), hints(&machine, "-arch=sm_80 b.ptx"));
+    std::fs::remove_dir(socket).unwrap();
+    assert!(machine.reports()[0].reason.as_ref().unwrap().contains("unavailable"));
+    assert!(rescued.cubin.is_some() && hints.contains("shared memory"));
+    assert_eq!(rescued, ours(&machine, "-arch=sm_80 a.ptx"));
 }
 
 #[test]

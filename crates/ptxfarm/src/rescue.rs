@@ -1,0 +1,63 @@
+//! Repair for a call that the daemon could not answer, so that a build which depends on a repair
+//! does not depend on the daemon.
+
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+
+use bytes::Bytes;
+use ptxfarm_client::stat_sources;
+use ptxfarm_model::{Call, Mode, Outcome, Priority, RepairLevel, Settings};
+use ptxfarm_toolchain::CommandLine;
+
+use crate::context::serve;
+
+/// A module that may yet need repair.
+pub struct Rescue {
+    pub line: CommandLine,
+    pub name: PathBuf,
+    pub ptx: Bytes,
+    pub repair: RepairLevel,
+}
+
+pub enum Ending {
+    /// ptxas's own answer stands. It has been given, but for this exit status.
+    Plain(u8),
+    /// ptxas refused; this is the repaired module, or the refusal with hints.
+    Repair(Box<Outcome>),
+}
+
+impl Rescue {
+    /// Runs `ptxas`, and repairs what it refuses. Nothing if repair is ruled out, or if ptxas does
+    /// not exit by itself: the caller should then just become ptxas.
+    pub fn run(&self, ptxas: &mut Command) -> Option<Ending> {
+        if self.repair == RepairLevel::Off || self.line.options.check_only() {
+            return None;
+        }
+        let first = ptxas.stdout(Stdio::inherit()).stderr(Stdio::piped()).output().ok()?;
+        let status = first.status.code()? as u8;
+        if status != 0
+            && let Some(outcome) = self.repair(ptxas.get_program().as_ref())
+            && (!outcome.report.repairs.is_empty() || !outcome.notices.is_empty())
+        {
+            return Some(Ending::Repair(outcome.into()));
+        }
+        // As with ptxas, a closed stderr does not fail the compile.
+        let _ = io::stderr().write_all(&first.stderr);
+        Some(Ending::Plain(status))
+    }
+
+    fn repair(&self, ptxas: &Path) -> Option<Outcome> {
+        let call = Call {
+            label: self.name.display().to_string(),
+            options: self.line.options.clone(),
+            file_names: self.line.file_names(),
+            sources: stat_sources(&self.ptx),
+            settings: Settings { mode: Mode::Whole, repair: self.repair, verify: None },
+            priority: Priority::Build,
+            farm: None,
+        };
+        let scratch = tempfile::tempdir().ok()?;
+        serve(ptxfarm_daemon::compile_alone(ptxas, call, self.ptx.clone(), scratch.path())).ok()?
+    }
+}
