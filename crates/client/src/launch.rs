@@ -15,6 +15,9 @@ pub(crate) fn connect_or_start(home: &Home, program: &Path) -> io::Result<UnixSt
     let place = Rendezvous::of(home)?;
     let socket = place.socket();
     UnixStream::connect(&socket).or_else(|_| {
+        if std::env::current_exe().is_ok_and(|this| this != program) {
+            return have_started(home, program).and_then(|()| UnixStream::connect(&socket));
+        }
         let _starting = place.lock_socket()?;
         UnixStream::connect(&socket).or_else(|_| {
             // We make the socket and the daemon inherits it. So nobody polls for it to appear, and
@@ -29,6 +32,18 @@ pub(crate) fn connect_or_start(home: &Home, program: &Path) -> io::Result<UnixSt
     })
 }
 
+/// Has `program` do the starting. A program that links us may be too large to fork, and may itself
+/// fork while we hold the lock or the socket.
+fn have_started(home: &Home, program: &Path) -> io::Result<()> {
+    let mut command = Command::new(program);
+    command.arg("start").env(Home::VARIABLE, home.path());
+    command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null());
+    let named = |error: io::Error| io::Error::other(format!("cannot run {program:?}: {error}"));
+    // In a program that ignores SIGCHLD this fails, but only once the child has exited.
+    let _ = command.spawn().map_err(named)?.wait();
+    Ok(())
+}
+
 #[expect(unsafe_code)]
 fn start(home: &Home, program: &Path, listener: UnixListener) -> io::Result<()> {
     let mut command = Command::new(program);
@@ -37,6 +52,12 @@ fn start(home: &Home, program: &Path, listener: UnixListener) -> io::Result<()> 
     let detach = || {
         // A build tool waits until every copy of its pipes is closed.
         close_fds::set_fds_cloexec(3, &[]);
+        // The starter may have blocked SIGTERM, or ignore SIGCHLD, which hides how ptxas ends.
+        // SAFETY: all zeros is the empty set, and no handler is installed.
+        unsafe {
+            libc::sigprocmask(libc::SIG_SETMASK, &std::mem::zeroed(), std::ptr::null_mut());
+            libc::signal(libc::SIGCHLD, libc::SIG_DFL);
+        }
         // SAFETY: this forks, starts a session and changes directory, all without allocating.
         if unsafe { libc::daemon(0, 1) } == 0 { Ok(()) } else { Err(io::Error::last_os_error()) }
     };

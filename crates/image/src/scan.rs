@@ -57,6 +57,7 @@ pub struct Entry<'a> {
     /// Its kind, architecture and sizes.
     pub header: EntryHeader,
     object: &'a str,
+    head: Span<'a>,
     pub(crate) payload: Span<'a>,
 }
 
@@ -68,19 +69,27 @@ impl<'a> Fatbin<'a> {
             let header = EntryHeader::parse(&rest.head(EntryHeader::SIZE)?, rest.len)
                 .map_err(|why| Error::damaged(object, why))?;
             let (whole, rest) = rest.split(header.size);
-            Ok((Some(Entry { header, object, payload: whole.split(header.header_size).1 }), rest))
+            let (head, payload) = whole.split(header.header_size);
+            Ok((Some(Entry { header, object, head, payload }), rest))
         })
     }
 }
 
 impl Entry<'_> {
+    /// For PTX, the words that nvcc recorded for ptxas.
+    pub fn ptxas_options(&self) -> Result<Vec<String>> {
+        let head = self.head.head(1 << 20)?;
+        fatbin::ptxas_options(&head).map_err(|why| Error::damaged(self.object, why))
+    }
+
     /// Reads the image and decompresses it, or gives `None` if it has more than `limit` bytes.
     pub fn contents(&self, limit: u64) -> Result<Option<Vec<u8>>> {
         if self.header.contents_size().max(self.payload.len) > limit {
             return Ok(None);
         }
         let payload = self.payload.head(usize::MAX)?;
-        let contents = fatbin::Entry { header: self.header, payload: &payload }.contents(limit);
+        let contents =
+            fatbin::Entry { header: self.header, head: &[], payload: &payload }.contents(limit);
         Ok(Some(contents.map_err(|why| Error::damaged(self.object, why))?.into_owned()))
     }
 }

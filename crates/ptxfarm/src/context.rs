@@ -1,28 +1,6 @@
 //! What every command starts from.
 
-use anyhow::Result;
-use ptxfarm_client::Daemon;
-use ptxfarm_home::{Config, Home};
-
-pub struct Context {
-    pub home: Home,
-    pub config: Config,
-}
-
-impl Context {
-    pub fn load() -> Result<Self> {
-        let home = Home::from_env()?;
-        Ok(Self { config: Config::load(&home)?, home })
-    }
-
-    pub fn daemon(&self) -> Daemon {
-        daemon_of(self.home.clone())
-    }
-}
-
-pub fn daemon_of(home: Home) -> Daemon {
-    Daemon::new(home, std::env::current_exe().unwrap_or_else(|_| "ptxfarm".into()))
-}
+pub use ptxfarm_client::{Context, daemon_of};
 
 /// Runs a short-lived command's calls on this thread.
 pub fn block_on<T>(future: impl Future<Output = T>) -> std::io::Result<T> {

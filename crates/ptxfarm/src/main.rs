@@ -1,6 +1,5 @@
 //! The `ptxfarm` command: parse, call, print.
 
-mod assemble;
 mod commands;
 mod context;
 mod display;
@@ -11,6 +10,7 @@ use std::path::Path;
 use std::process::ExitCode;
 
 use clap::Parser;
+use ptxfarm_client as assemble;
 
 /// A GPU compile farm that stands in for NVIDIA's ptxas.
 #[derive(Parser)]

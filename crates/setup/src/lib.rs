@@ -6,7 +6,9 @@
 
 mod client;
 mod environment;
+mod hook;
 mod shims;
 
 pub use client::Client;
 pub use environment::Environment;
+pub use hook::HookError;

@@ -1,5 +1,5 @@
 /* A stand-in for libcuda.so.1. It records every image that it is given, checks that a cubin fits
-   the GPU, and runs nothing. A context is its device's ordinal plus one. */
+   the GPU, and runs no device code. A context is its device's ordinal plus one. */
 #define _GNU_SOURCE
 #include <dlfcn.h>
 #include <elf.h>
@@ -201,9 +201,10 @@ int cuModuleUnload(struct image *module) { return free(module->bytes), free(modu
 int cuLibraryUnload(struct image *library) { return cuModuleUnload(library); }
 int cuLibraryGetModule(struct image **module, struct image *from) { return *module = from, 0; }
 
-int cuModuleGetFunction(const void **function, struct image *module, const char *name) {
-    *function = memmem(module->bytes, module->size, name, strlen(name));
-    return *function || is_fatbin(module->bytes) ? 0 : NOT_FOUND;
+int cuModuleGetFunction(char **function, struct image *module, const char *name) {
+    *function = strdup(name);
+    int found = is_fatbin(module->bytes) || memmem(module->bytes, module->size, name, strlen(name));
+    return found ? 0 : NOT_FOUND;
 }
 
 /* The linker, whose output is its last input. */
@@ -243,14 +244,34 @@ int cuLinkComplete(struct link *link, void **image, size_t *size) {
 
 int cuLinkDestroy(struct link *link) { return free(link), 0; }
 
-/* Memory is the host's, and a launch leaves it as it was. */
+/* Memory is the host's. A launch calls the kernel's twin in $STAND_IN_KERNELS for each thread. */
 
 int cuMemAlloc_v2(void **memory, size_t size) { return *memory = calloc(size, 1), 0; }
 int cuMemFree_v2(void *memory) { return free(memory), 0; }
 int cuMemcpyHtoD_v2(void *to, const void *from, size_t size) { return memcpy(to, from, size), 0; }
 int cuMemcpyDtoH_v2(void *to, const void *from, size_t size) { return memcpy(to, from, size), 0; }
-int cuLaunchKernel(void) { return 0; }
-int cuCtxSynchronize(void) { return 0; }
+
+int cuMemcpyHtoDAsync_v2(void *to, const void *from, size_t size, void *stream) {
+    return cuMemcpyHtoD_v2(to, from, size);
+}
+
+int cuMemcpyDtoHAsync_v2(void *to, const void *from, size_t size, void *stream) {
+    return cuMemcpyDtoH_v2(to, from, size);
+}
+
+int cuStreamSynchronize(void *stream) { return 0; }
+
+int cuLaunchKernel(const char *name, unsigned grid_x, unsigned grid_y, unsigned grid_z,
+                   unsigned threads, unsigned block_y, unsigned block_z, unsigned shared,
+                   void *stream, void ***arguments, void **extra) {
+    if (!getenv("STAND_IN_KERNELS")) return 0;
+    void *twins = dlopen(getenv("STAND_IN_KERNELS"), RTLD_NOW);
+    void (*twin)(void *, void *) = twins ? dlsym(twins, name) : NULL;
+    if (!twin) return NOT_FOUND;
+    unsigned *thread = dlsym(twins, "threadIdx");
+    for (*thread = 0; *thread < threads; ++*thread) twin(*arguments[0], *arguments[1]);
+    return 0;
+}
 
 /* Like the driver's, this hands out addresses without the dynamic linker seeing a hooked name. */
 
@@ -276,6 +297,7 @@ int cuGetProcAddress_v2(const char *name, void **function, int version, uint64_t
         ENTRY(cuLinkCreate, 0, cuLinkCreate_v2),
         ENTRY(cuLinkAddData, 0, cuLinkAddData_v2),
         ENTRY(cuLinkAddFile, 0, cuLinkAddFile_v2),
+        PLAIN(cuLinkComplete),
         PLAIN(cuLinkDestroy),
     };
     *function = NULL;

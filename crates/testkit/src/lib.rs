@@ -1,5 +1,6 @@
 //! Real toolchains and shared fixtures for tests and benchmarks. Everything here panics on failure.
 
+mod callers;
 mod farm;
 mod generated;
 mod machine;
@@ -9,11 +10,12 @@ mod stand_ins;
 mod tools;
 mod workshop;
 
+pub use callers::{Reach, c_caller, python_caller};
 pub use farm::{Farm, Node};
 pub use generated::{Generated, Recipe};
 pub use machine::{Answer, Machine};
 pub use process::{Running, checked, eventually, is_alive, signal};
 pub use samples::{edit_one_kernel, feature_ptx, small_kernels};
-pub use stand_ins::{DriverCall, driver_calls, stand_in_libraries};
+pub use stand_ins::{DriverCall, built_once, driver_calls, stand_in_libraries};
 pub use tools::{corpus, cuobjdump, downloads, nvcc, ptxas, workspace};
 pub use workshop::Workshop;

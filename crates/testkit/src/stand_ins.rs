@@ -6,6 +6,7 @@
 //! | `STAND_IN_CUDA_VERSION` | what `cuDriverGetVersion` says: 13000 unless set |
 //! | `STAND_IN_REFUSE` | `cubin`, `fatbin` or `ptx`: the images that do not load |
 //! | `STAND_IN_RECORD` | a folder in which to record what is loaded |
+//! | `STAND_IN_KERNELS` | a library of host functions, to be called in place of the kernels so named |
 
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::path::{Path, PathBuf};
@@ -32,22 +33,29 @@ pub struct DriverCall {
 
 /// A folder for `LD_LIBRARY_PATH` with the stand-in CUDA driver and NVML, built on first use.
 pub fn stand_in_libraries() -> PathBuf {
-    let mut hasher = DefaultHasher::new();
-    SOURCES.hash(&mut hasher);
-    let folder = downloads().join(format!("stand-ins-{:016x}", hasher.finish()));
-    if !folder.exists() {
-        std::fs::create_dir_all(downloads()).expect("the downloads folder is writable");
-        let fresh = tempfile::tempdir_in(downloads()).expect("a temporary folder");
+    built_once("stand-ins", SOURCES, |folder| {
         for (name, text) in SOURCES {
-            std::fs::write(fresh.path().join(name), text).expect("a file");
+            std::fs::write(folder.join(name), text).expect("a file");
         }
         for (source, library) in [("cuda.c", "libcuda.so.1"), ("nvml.c", "libnvidia-ml.so.1")] {
             let linker = format!("-Wl,-Bsymbolic,-soname,{library}");
             let args = ["-shared", "-fPIC", "-Wall", &linker, "-o", library, source, "-ldl"];
-            checked(Command::new("cc").current_dir(&fresh).args(args));
+            checked(Command::new("cc").current_dir(folder).args(args));
         }
-        std::os::unix::fs::symlink("libcuda.so.1", fresh.path().join("libcuda.so"))
-            .expect("a link");
+        std::os::unix::fs::symlink("libcuda.so.1", folder.join("libcuda.so")).expect("a link");
+    })
+}
+
+/// A folder among the downloads, which `build` fills once for each value of `inputs`.
+pub fn built_once(name: &str, inputs: impl Hash, build: impl FnOnce(&Path)) -> PathBuf {
+    let mut hasher = DefaultHasher::new();
+    inputs.hash(&mut hasher);
+    let built = downloads().join("built");
+    let folder = built.join(format!("{name}-{:016x}", hasher.finish()));
+    if !folder.exists() {
+        std::fs::create_dir_all(&built).expect("the downloads folder is writable");
+        let fresh = tempfile::tempdir_in(built).expect("a temporary folder");
+        build(fresh.path());
         // This fails if another test got there first, which is as good.
         let _ = std::fs::rename(&fresh, &folder);
     }

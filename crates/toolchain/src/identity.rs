@@ -1,8 +1,13 @@
 //! Telling one ptxas from another.
 
+use std::fmt;
+use std::fs::File;
+use std::io::{self, Seek};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
-use std::{fmt, io};
+use std::process::Stdio;
+
+use rustix::fs::{MemfdFlags, memfd_create};
 
 use crate::find::LEADS_BACK_STATUS;
 
@@ -37,6 +42,22 @@ pub struct Version {
 }
 
 impl Version {
+    /// What the program at `path` says when asked for its version.
+    pub fn of(path: &Path) -> Result<Self, IdentifyError> {
+        // Not a pipe: a fork elsewhere in this process would keep one open.
+        let mut said =
+            File::from(memfd_create("ptxas", MemfdFlags::CLOEXEC).map_err(io::Error::from)?);
+        let mut command = crate::run::command(path);
+        command.arg("--version").stdout(said.try_clone()?).stderr(Stdio::null());
+        // Where SIGCHLD is ignored there is no status.
+        if command.spawn()?.wait().is_ok_and(|exit| exit.code() == Some(LEADS_BACK_STATUS.into())) {
+            return Err(IdentifyError::LeadsBack(path.into()));
+        }
+        said.rewind()?;
+        let banner = io::read_to_string(said).unwrap_or_default();
+        Self::in_banner(&banner).ok_or_else(|| IdentifyError::NotPtxas(path.into()))
+    }
+
     fn in_banner(banner: &str) -> Option<Self> {
         Self::parse(banner.split_once(", V")?.1.lines().next()?.trim())
     }
@@ -86,12 +107,7 @@ impl Toolchain {
     /// Hashes the program at `path` and asks for its version.
     pub fn identify(path: &Path) -> Result<Self, IdentifyError> {
         let fingerprint = Fingerprint::of(path)?;
-        let answer = crate::run::command(path).arg("--version").output()?;
-        if answer.status.code() == Some(LEADS_BACK_STATUS.into()) {
-            return Err(IdentifyError::LeadsBack(path.into()));
-        }
-        let version = Version::in_banner(&String::from_utf8_lossy(&answer.stdout))
-            .ok_or_else(|| IdentifyError::NotPtxas(path.into()))?;
+        let version = Version::of(path)?;
         let id = blake3::Hasher::new().update_reader(fs_err::File::open(path)?)?.finalize();
         Ok(Self { id, version, path: path.into(), fingerprint })
     }

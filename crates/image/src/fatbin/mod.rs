@@ -15,10 +15,12 @@
 //! | | | 40 | u64 flags, u64 zero, u64 uncompressed size |
 
 mod arch;
+mod jit;
 mod read;
 mod write;
 
 pub use arch::{Arch, Suffix};
+pub use jit::{ptx_for, ptxas_options};
 pub use read::{Container, ContainerHeader, Entry, EntryHeader, Kind, containers};
 pub use write::{Frame, Image, write};
 

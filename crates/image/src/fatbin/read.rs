@@ -135,6 +135,8 @@ pub struct Container<'a> {
 pub struct Entry<'a> {
     /// Its kind, architecture and sizes.
     pub header: EntryHeader,
+    /// The header as stored, with the name and the options that follow it.
+    pub head: &'a [u8],
     /// Its bytes as stored: padded, and perhaps compressed.
     pub payload: &'a [u8],
 }
@@ -161,7 +163,8 @@ impl<'a> Container<'a> {
             Some(EntryHeader::parse(rest, rest.len() as u64).map(|header| {
                 let whole;
                 (whole, bytes) = rest.split_at(header.size as usize);
-                Entry { header, payload: &whole[header.header_size as usize..] }
+                let (head, payload) = whole.split_at(header.header_size as usize);
+                Entry { header, head, payload }
             }))
         })
     }
@@ -200,7 +203,7 @@ impl<'a> Entry<'a> {
 }
 
 /// The little-endian number of `N` bytes at `offset`.
-fn field<const N: usize>(head: &[u8], offset: usize) -> u64 {
+pub(super) fn field<const N: usize>(head: &[u8], offset: usize) -> u64 {
     let mut bytes = [0; 8];
     bytes[..N].copy_from_slice(&head[offset..offset + N]);
     u64::from_le_bytes(bytes)

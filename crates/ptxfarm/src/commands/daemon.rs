@@ -1,4 +1,4 @@
-//! Being and stopping the local daemon.
+//! Being, starting and stopping the local daemon.
 
 use std::io;
 use std::os::fd::AsFd;
@@ -33,6 +33,12 @@ fn send_stderr_to_log(home: &Home) -> io::Result<()> {
         log.set_len(0)?;
     }
     Ok(rustix::stdio::dup2_stderr(log.file())?)
+}
+
+pub fn start() -> Result<()> {
+    // Any answer shows that it runs.
+    block_on(Context::load()?.daemon().cache_stats())??;
+    Ok(())
 }
 
 pub fn stop() -> Result<()> {

@@ -4,6 +4,7 @@ use std::io::{self, Write};
 use std::os::unix::ffi::OsStrExt;
 
 use anyhow::{Result, ensure};
+use ptxfarm_client::Assembler;
 use ptxfarm_setup::Environment;
 
 use crate::context::Context;
@@ -27,12 +28,27 @@ enum Format {
 
 /// The flags that `run` and `env` share.
 #[derive(clap::Args)]
-pub struct Setup {}
+pub struct Setup {
+    /// Also compile the PTX that programs hand to the CUDA driver
+    #[arg(long)]
+    jit: bool,
+}
 
 impl Setup {
     /// Every variable that `run` sets and `env` prints.
     pub fn environment(&self, context: &Context) -> Result<Environment> {
-        Ok(Environment::for_builds(&context.home, &std::env::current_exe()?)?)
+        let program = std::env::current_exe()?;
+        let mut environment = Environment::for_builds(&context.home, &program)?;
+        let mut hook_driver = || {
+            Assembler::new(context)?;
+            anyhow::Ok(environment.hook_driver(&context.home, &program)?)
+        };
+        if self.jit
+            && let Err(error) = hook_driver()
+        {
+            eprintln!("ptxfarm: warning: --jit has no effect: {error:#}");
+        }
+        Ok(environment)
     }
 }
 

@@ -8,7 +8,9 @@ mod env;
 mod explain;
 mod farm;
 mod init;
+mod jit;
 mod link;
+mod manual;
 mod pack;
 pub mod ptxas;
 mod repair;
@@ -73,8 +75,23 @@ pub enum Command {
     Resume(farm::NodeArgs),
     /// Say why this machine is not using the farm, or the cache
     Doctor(farm::Address),
+    /// Start this home's local daemon now, and not with the first call
+    Start,
+    /// Compile an image for the hook of `run --jit`
+    #[command(hide = true)]
+    Jit(jit::Args),
     /// Stop this home's local daemon
     Stop,
+    /// Print a script that completes these commands in a shell
+    Completions {
+        /// The shell
+        shell: clap_complete::Shell,
+    },
+    /// Write the man pages
+    Man {
+        /// Where to, such as ~/.local/share/man/man1
+        folder: std::path::PathBuf,
+    },
     /// Be the local daemon, on the socket given as standard input
     #[command(hide = true)]
     Daemon,
@@ -103,7 +120,11 @@ impl Command {
             Self::Drain(args) => farm::set_draining(&args, true)?,
             Self::Resume(args) => farm::set_draining(&args, false)?,
             Self::Doctor(address) => return doctor::run(&address),
+            Self::Start => daemon::start()?,
+            Self::Jit(args) => jit::run(args)?,
             Self::Stop => daemon::stop()?,
+            Self::Completions { shell } => manual::completions(shell)?,
+            Self::Man { folder } => manual::man(&folder)?,
             Self::Daemon => daemon::run()?,
         }
         Ok(ExitCode::SUCCESS)

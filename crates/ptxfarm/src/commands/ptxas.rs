@@ -10,7 +10,6 @@ use std::process::{Command, ExitCode};
 use anyhow::{Context as _, Result};
 use bytes::Bytes;
 use ptxfarm_client::read_module;
-use ptxfarm_home::{Config, Home};
 use ptxfarm_model::{RepairLevel, Report};
 use ptxfarm_toolchain::find::{LEADS_BACK_STATUS, UNDER_DAEMON};
 use ptxfarm_toolchain::{CommandLine, Input};
@@ -29,11 +28,7 @@ pub fn run_as(ptxas: Option<PathBuf>, args: &[OsString]) -> Result<ExitCode> {
     if std::env::var_os(UNDER_DAEMON).is_some() {
         return Ok(LEADS_BACK_STATUS.into());
     }
-    let mut context = Context::load().or_else(|error| {
-        eprintln!("ptxfarm: warning: running ptxas uncached until this is corrected: {error:#}");
-        let home = Home::from_env().or_else(|_| Home::new("/nonexistent"));
-        home.map(|home| Context { home, config: Config::bypass() })
-    })?;
+    let mut context = Context::load_or_bypass();
     let name =
         ptxas.as_ref().and_then(|ptxas| ptxas.file_name()?.to_str()).unwrap_or("ptxas").into();
     context.config.ptxas = ptxas.or(context.config.ptxas);

@@ -1,4 +1,4 @@
-//! Getting one module compiled, as the drop-in and `compile` both do.
+//! Getting one module compiled, as the drop-in, `compile` and the JIT client all do.
 
 use std::io::{self, Write};
 use std::os::unix::process::CommandExt;
@@ -6,27 +6,36 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use bytes::Bytes;
-use ptxfarm_client::{Error, stat_sources};
-use ptxfarm_home::append_json_line;
-use ptxfarm_model::{Call, Mode, Outcome, Priority, Progress, Record, Report};
+use ptxfarm_model::{Call, Mode, Outcome, Priority, Progress, Report};
 use ptxfarm_toolchain::find::{self, NotFound};
 use ptxfarm_toolchain::{CommandLine, TUNING_VARIABLES};
 
-use crate::context::Context;
+use crate::{Context, Daemon, Error, stat_sources};
 
 /// The daemon's way to an answer, and the real ptxas for when there is none.
 pub struct Assembler<'a> {
     context: &'a Context,
+    daemon: Daemon,
+    priority: Priority,
     ptxas: PathBuf,
     other_candidates: Box<dyn Iterator<Item = PathBuf>>,
 }
 
 impl<'a> Assembler<'a> {
+    /// An assembler with the configured ptxas, for a program that is itself `ptxfarm`.
     pub fn new(context: &'a Context) -> Result<Self, NotFound> {
-        let chosen = context.config.ptxas.as_deref().map(Path::as_os_str);
-        let mut candidates = find::candidates(chosen, &context.home.shelf())?;
+        Self::among(context, context.daemon(), Priority::Build, context.ptxas_candidates()?)
+    }
+
+    /// An assembler with the first of `candidates` that is a real ptxas.
+    pub(crate) fn among(
+        context: &'a Context,
+        daemon: Daemon,
+        priority: Priority,
+        mut candidates: impl Iterator<Item = PathBuf> + 'static,
+    ) -> Result<Self, NotFound> {
         let ptxas = candidates.next().ok_or(NotFound::Anywhere)?;
-        Ok(Self { context, ptxas, other_candidates: Box::new(candidates) })
+        Ok(Self { context, daemon, priority, ptxas, other_candidates: Box::new(candidates) })
     }
 
     /// Why nothing that this process is asked for may go through the daemon.
@@ -54,11 +63,11 @@ impl<'a> Assembler<'a> {
             file_names: line.file_names(),
             sources: stat_sources(ptx),
             settings: self.context.config.settings(),
-            priority: Priority::Build,
+            priority: self.priority,
             farm: self.context.config.farm(),
         };
         loop {
-            match self.context.daemon().compile(&self.ptxas, &call, ptx, &progress).await {
+            match self.daemon.compile(&self.ptxas, &call, ptx, &progress).await {
                 Err(Error::LeadsBack(why)) => {
                     self.ptxas = self.other_candidates.next().ok_or(why)?
                 }
@@ -84,24 +93,12 @@ impl<'a> Assembler<'a> {
         messages.extend(outcome.notices.iter().flat_map(|notice| notice.bytes().chain(*b"\n")));
         // As with ptxas, a closed stderr does not fail the compile.
         let _ = io::stderr().write_all(&messages);
-        self.report(&outcome.report);
+        self.context.report(&outcome.report);
         Ok(())
     }
 
     /// Records a call that is about to be handed to the real ptxas.
     pub fn report_passthrough(&self, report: &Report) {
-        if !report.input.is_empty() && self.context.config.mode != Mode::Off {
-            // `explain` is not worth failing a build for.
-            let _ = self.context.home.journal().append(&Record::new(report.clone(), Vec::new()));
-        }
-        self.report(report);
-    }
-
-    fn report(&self, report: &Report) {
-        if let Some(path) = &self.context.config.report
-            && let Err(error) = append_json_line(path, report)
-        {
-            eprintln!("ptxfarm: warning: no report was written: {error}");
-        }
+        self.context.report_passthrough(report);
     }
 }

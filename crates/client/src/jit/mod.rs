@@ -1,0 +1,172 @@
+//! Compiling from inside a program.
+
+#[cfg(feature = "cudarc")]
+pub mod cuda;
+mod direct;
+mod request;
+mod thread;
+mod toolchains;
+
+use std::io;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use bytes::Bytes;
+use ptxfarm_model::{Priority, Report};
+use ptxfarm_toolchain::find::NotFound;
+use ptxfarm_toolchain::{CommandLine, Unmodelled};
+pub use request::{Device, Module, Target};
+
+use crate::context::tell;
+use crate::{Assembler, Context, Daemon};
+
+/// Compiles PTX through the local daemon, and through ptxas itself if there is no daemon to be had.
+///
+/// It holds no thread, socket or lock between calls, so threads may share one and a forked child
+/// may go on using it.
+#[derive(Clone, Debug)]
+pub struct Client {
+    context: Arc<Context>,
+    daemon: Daemon,
+}
+
+/// A module that ptxas accepted.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Compiled {
+    /// The machine code.
+    pub cubin: Bytes,
+    /// ptxas's warnings, and what `-v` prints.
+    pub log: String,
+    /// What was reused, compiled and repaired.
+    pub report: Report,
+}
+
+/// Why there is no cubin.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum CompileError {
+    /// ptxas rejected the module, and no repair applies. This holds its messages.
+    #[error("{}", .0.trim_end())]
+    Rejected(String),
+    /// The target is not a GPU architecture.
+    #[error("{0:?} is not a GPU architecture; write it like sm_90")]
+    Target(String),
+    /// An option is unknown, repeated, or names a file.
+    #[error("{0}; a module takes only options that touch no file, each once")]
+    Options(#[from] Unmodelled),
+    /// There is no ptxas.
+    #[error(transparent)]
+    NoPtxas(#[from] NotFound),
+    /// Every ptxas here writes cubins that the driver cannot take.
+    #[error("found no ptxas that suits a CUDA {0} driver; run `ptxfarm toolchain install {0}`")]
+    NoPtxasForDriver(String),
+    /// The driver refused our cubin, or could not describe its device.
+    #[error("the CUDA driver failed with {0}")]
+    Driver(String),
+    /// Neither the daemon nor ptxas could be run.
+    #[error(transparent)]
+    Io(#[from] io::Error),
+}
+
+impl Client {
+    /// The variable that names the `ptxfarm` to start as the daemon.
+    pub const PROGRAM_VARIABLE: &str = "PTXFARM_PROGRAM";
+
+    /// A client with the settings that `ptxfarm` would have here. The daemon is started from
+    /// `PTXFARM_PROGRAM`, or else from the `ptxfarm` on PATH.
+    pub fn from_env() -> Self {
+        Self::from_env_or("ptxfarm")
+    }
+
+    /// As [`Client::from_env`], for a program that brings its own `ptxfarm`.
+    pub fn from_env_or(program: impl Into<PathBuf>) -> Self {
+        let named = std::env::var_os(Self::PROGRAM_VARIABLE).filter(|path| !path.is_empty());
+        Self::new(Context::load_or_bypass(), named.map_or_else(|| program.into(), PathBuf::from))
+    }
+
+    /// A client with these settings, whose daemon is started from `program`.
+    pub fn new(context: Context, program: PathBuf) -> Self {
+        Self { daemon: Daemon::new(context.home.clone(), program), context: Arc::new(context) }
+    }
+
+    /// Compiles `module` for `target`: an architecture such as `"sm_90"`, or a [`Device`].
+    /// Repairs are announced on stderr. This may be called from inside an async runtime.
+    pub fn compile(
+        &self,
+        module: Module,
+        target: impl Into<Target>,
+    ) -> Result<Compiled, CompileError> {
+        let target = target.into();
+        thread::wait_for(async || self.work(&module, &target).await)?
+    }
+
+    /// As [`Client::compile`], under any executor. Dropping the future withdraws the request.
+    pub async fn compile_async(
+        &self,
+        module: Module,
+        target: impl Into<Target>,
+    ) -> Result<Compiled, CompileError> {
+        let (client, target) = (self.clone(), target.into());
+        thread::spawn(async move || client.work(&module, &target).await).await?
+    }
+
+    async fn work(&self, module: &Module, target: &Target) -> Result<Compiled, CompileError> {
+        let (line, candidates) = (module.command_line(target)?, self.context.ptxas_candidates()?);
+        let Target::Device(device) = *target else {
+            return self.assemble(candidates, module, &line).await;
+        };
+        let mut too_old = None;
+        for ptxas in candidates.filter(|ptxas| toolchains::suits(ptxas, device, &line.options)) {
+            match self.assemble(std::iter::once(ptxas), module, &line).await {
+                Err(error) if toolchains::is_too_old(&error) => too_old = Some(error),
+                result => return result,
+            }
+        }
+        Err(too_old.unwrap_or_else(|| {
+            let error = CompileError::NoPtxasForDriver(device.driver_release());
+            self.context.report_passthrough(&passthrough(module, &line, error.to_string()));
+            error
+        }))
+    }
+
+    async fn assemble(
+        &self,
+        candidates: impl Iterator<Item = PathBuf> + 'static,
+        module: &Module,
+        line: &CommandLine,
+    ) -> Result<Compiled, CompileError> {
+        let mut assembler =
+            Assembler::among(&self.context, self.daemon.clone(), Priority::Jit, candidates)?;
+        let answer = match assembler.why_bypassed() {
+            Some(reason) => Err(reason),
+            None => assembler.ask_daemon(line, Path::new(&module.name), &module.ptx, |_| {}).await,
+        };
+        let (output, report) = match answer {
+            Ok(outcome) => {
+                outcome.notices.iter().for_each(|notice| tell(notice));
+                self.context.report(&outcome.report);
+                (outcome.output, outcome.report)
+            }
+            Err(reason) => {
+                let report = passthrough(module, line, reason);
+                self.context.report_passthrough(&report);
+                (direct::run(assembler.real_ptxas(), line, &module.ptx)?, report)
+            }
+        };
+        let log = String::from_utf8_lossy(&output.log_naming(module.name.as_bytes())).into_owned();
+        match output.cubin {
+            Some(cubin) => Ok(Compiled { cubin, log, report }),
+            None => Err(CompileError::Rejected(log)),
+        }
+    }
+}
+
+fn passthrough(module: &Module, line: &CommandLine, reason: String) -> Report {
+    Report {
+        input: module.name.clone(),
+        target: line.options.target().map(String::from),
+        reason: Some(reason),
+        ..Report::default()
+    }
+}
