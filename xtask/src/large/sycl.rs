@@ -43,7 +43,7 @@ pub fn speed(work: &Workshop) -> Result<()> {
     println!("SYCL, 256 MiB of images");
     let program = Program { kernels: 34, stride: 11, functions: 32 };
     program.compile(work, "-DEDIT=0");
-    let plain = Steps::of(work, LINK)?;
+    let plain = Steps::of(work, "")?;
     println!("  plain    {plain}");
     let ours = Steps::of_ours(work)?;
     let speed_up = plain.wrapping / ours.wrapping;
@@ -130,41 +130,33 @@ struct Steps {
     /// From the start of the wrapper to the start of the linker, so with clang.
     wrapping: f64,
     whole: f64,
-    /// The largest process in that time, by the driver's own account.
+    /// The wrapper's memory, or that of any program that it ran.
     peak_kibibytes: u64,
     summary: String,
 }
 
 impl Steps {
-    fn of(work: &Workshop, link: &str) -> Result<Self> {
+    fn of(work: &Workshop, prefix: &str) -> Result<Self> {
         // With -v the driver prints each command as it starts it.
-        let (log, whole) = timed(
-            work,
-            &dpcpp(&format!(
-                r#"rm -f steps.csv; {link} -v -fproc-stat-report=steps.csv 2>&1 |
-                   while read -r line; do echo "$EPOCHREALTIME $line"; done"#
-            )),
+        let script = format!(
+            r#"PATH=$LARGE/metered:$PATH; {prefix} {LINK} -v 2>&1 |
+               while read -r line; do echo "$EPOCHREALTIME $line"; done"#
         );
+        let (log, whole) = timed(work, &dpcpp(&script));
         let start = |sign| -> Result<f64> {
             let line = log.lines().find(|line| line.contains(sign));
             Ok(line.and_then(|line| line.split(' ').next()).context(sign)?.parse()?)
         };
-        let steps = work.read("steps.csv");
-        let peaks = (steps.lines())
-            .filter(|step| {
-                step.starts_with("\"clang-offload-wrapper\"") || step.starts_with("\"clang\"")
-            })
-            .filter_map(|step| step.rsplit(',').next()?.parse().ok());
         Ok(Self {
             wrapping: start("--eh-frame-hdr")? - start("clang-offload-wrapper")?,
             whole,
-            peak_kibibytes: peaks.max().context("the driver's report")?,
+            peak_kibibytes: work.read("peak").trim().parse()?,
             summary: log.lines().filter_map(|line| Some(line.split_once("ptxfarm: ")?.1)).collect(),
         })
     }
 
     fn of_ours(work: &Workshop) -> Result<Self> {
-        let steps = Self::of(work, &format!("ptxfarm link -v -- {LINK}"))?;
+        let steps = Self::of(work, "ptxfarm link -v --")?;
         within_our_memory(steps.peak_kibibytes)?;
         Ok(steps)
     }
@@ -173,14 +165,14 @@ impl Steps {
 impl std::fmt::Display for Steps {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         let (Self { wrapping, whole, .. }, peak) = (self, self.peak_kibibytes >> 10);
-        write!(f, "whole link {whole:.1} s; wrapper and clang {peak} MiB, {wrapping:.2} s")
+        write!(f, "whole link {whole:.1} s; wrapper {peak} MiB; wrapper and clang {wrapping:.2} s")
     }
 }
 
 /// `script` with DPC++ at hand, which is installed on first use.
 fn dpcpp(script: &str) -> String {
     format!(
-        r#"DPCPP='{}'
+        r#"export DPCPP='{}'
            export PATH=$PATH:$DPCPP/bin LD_LIBRARY_PATH=$DPCPP/lib OCL_ICD_VENDORS=$DPCPP/etc/OpenCL/vendors
            {script}"#,
         crate::tools::dpcpp().display()
