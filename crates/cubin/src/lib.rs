@@ -4,12 +4,15 @@
 //! [`merge`] builds, from pieces of many cubins, the file that ptxas would have written for those
 //! functions together. NVIDIA documents none of this, so whatever is not known to be safe to move
 //! is an [`Error`]. `docs/splitting.md` has the rules.
+//!
+//! [`fatbin`] reads and writes the containers that cubins are shipped in.
 
 mod attributes;
 mod catalog;
 mod claims;
 mod compare;
 mod elf;
+pub mod fatbin;
 mod layout;
 mod lines;
 mod merge;

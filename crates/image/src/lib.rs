@@ -6,7 +6,6 @@
 //! streams, so memory does not grow with the bytes of device code.
 
 mod error;
-pub mod fatbin;
 pub mod link;
 pub mod pack;
 pub mod scan;
@@ -16,3 +15,4 @@ mod span;
 pub mod sycl;
 
 pub use error::{Error, Result};
+pub use ptxfarm_cubin::fatbin;

@@ -1,7 +1,7 @@
 //! Files, read a piece at a time.
 
 use std::io::{self, Read, Seek, SeekFrom};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::time::SystemTime;
 
 use fs_err::File;
@@ -106,16 +106,14 @@ impl Hashed {
     pub fn copy_to(&self, object: &mut File, offset: u64) -> Result<()> {
         let image = File::open(&self.path)?;
         object.seek(SeekFrom::Start(offset))?;
-        let copied = io::copy(&mut image.file().take(self.len), object.file_mut())
-            .map_err(|source| self.not_copied(object.path(), source))?;
+        let copied =
+            io::copy(&mut image.file().take(self.len), object.file_mut()).map_err(|source| {
+                Error::Copy { image: self.path.clone(), object: object.path().into(), source }
+            })?;
         let now = image.metadata()?;
         if (copied, now.len(), now.modified()?) != (self.len, self.len, self.modified) {
             return Err(Error::Changed(self.path.clone()));
         }
         Ok(())
-    }
-
-    fn not_copied(&self, object: &Path, source: io::Error) -> Error {
-        Error::Copy { image: self.path.clone(), object: object.into(), source }
     }
 }

@@ -1,5 +1,7 @@
 //! The two kinds of object in a pack.
 
+use std::collections::HashMap;
+
 use object::elf::{SHF_ALLOC, SHF_WRITE};
 
 use super::elf::{DataObject, Machine, Pointer, Symbol};
@@ -80,7 +82,7 @@ pub(super) fn index(machine: Machine, pack: &str, rows: &[Row<'_>]) -> Output<'s
         Symbol { name: format!("{pack}_images"), place: Some(table.clone()), exported: true },
     ];
     let mut pointers = Vec::new();
-    let mut imported = std::collections::HashMap::new();
+    let mut imported = HashMap::new();
     for (row, at) in rows.iter().zip(table.step_by(ROW as usize)) {
         for (text, at) in [(row.name, at), (row.arch, at + 8)] {
             pointers.push((at, Pointer::Offset(data.len() as u64)));

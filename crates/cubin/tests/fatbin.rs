@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::process::Command;
 
-use ptxfarm_image::fatbin::{self, Arch, Entry, Error, Frame, Image, Kind};
+use ptxfarm_cubin::fatbin::{self, Arch, Entry, Error, Frame, Image, Kind};
 use ptxfarm_testkit::{cuobjdump, nvcc, ptxas};
 
 fn run(folder: &Path, program: &Path, arguments: &[&str]) -> String {
