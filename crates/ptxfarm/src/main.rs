@@ -1,8 +1,10 @@
 //! The `ptxfarm` command: parse, call, print.
 
+mod batch;
 mod commands;
 mod context;
 mod display;
+mod gpus;
 mod rescue;
 
 use std::ffi::OsString;

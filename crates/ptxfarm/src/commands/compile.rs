@@ -4,31 +4,34 @@ use std::collections::HashMap;
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
-use std::time::Instant;
 
 use anyhow::{Context as _, Result, bail, ensure};
 use futures::{StreamExt, TryStreamExt, stream};
-use indicatif::{ProgressBar, ProgressStyle};
-use ptxfarm_client::read_module;
-use ptxfarm_model::{Progress, Report};
+use ptxfarm_client::{Assembler, Module, read_module};
+use ptxfarm_image::fatbin::{self, Image};
+use ptxfarm_model::Report;
+use ptxfarm_ptx::{ItemKind, outline};
 use ptxfarm_toolchain::{CommandLine, Input, Options};
 
 use super::explain::summary;
-use crate::assemble::Assembler;
+use crate::batch::{AT_ONCE, Batch};
 use crate::context::{Context, block_on};
-use crate::display::{count, seconds};
-
-/// Enough modules at once to keep a machine or a farm busy.
-const AT_ONCE: usize = 16;
+use crate::gpus::{Target, call_on, load_check};
 
 #[derive(clap::Args)]
 pub struct Args {
     /// PTX files; each gives NAME.ARCH.cubin for every architecture
     #[arg(required = true)]
     files: Vec<PathBuf>,
-    /// GPU architectures, such as sm_80,sm_90
+    /// Such as sm_80,sm_90; `native` for this machine's GPUs, `fleet` for the farm's
     #[arg(long, required = true, value_delimiter = ',')]
-    arch: Vec<String>,
+    arch: Vec<Target>,
+    /// Write one NAME.fatbin for each file; an --arch such as compute_90 adds the PTX to it
+    #[arg(long)]
+    fatbin: bool,
+    /// Load each cubin on a GPU of this machine, or else of the farm
+    #[arg(long)]
+    load_check: bool,
     /// The folder to write to
     #[arg(long, default_value = ".")]
     out_dir: PathBuf,
@@ -43,80 +46,112 @@ pub struct Args {
 /// One file for one architecture.
 struct Task<'a> {
     file: &'a Path,
+    arch: String,
     line: CommandLine,
-    /// The file's size, which is its share of the progress bar.
-    weight: u64,
+    /// The cubin that ptxas writes, or the fatbin that is to hold it.
+    product: PathBuf,
 }
 
 pub fn run(args: &Args) -> Result<ExitCode> {
-    let (context, started) = (Context::load()?, Instant::now());
-    let tasks = tasks(args)?;
+    let context = Context::load()?;
     fs_err::create_dir_all(&args.out_dir)?;
-    let style = ProgressStyle::with_template("{wide_bar} {percent:>3}% {elapsed}")?;
-    let bar = ProgressBar::new(tasks.iter().map(|task| task.weight).sum()).with_style(style);
-    bar.enable_steady_tick(std::time::Duration::from_millis(200));
+    let scratch = args.fatbin.then(tempfile::tempdir).transpose()?;
+    let tasks = tasks(args, scratch.as_ref().map(|folder| folder.path()))?;
+    let sizes = tasks.iter().map(|task| Ok(fs_err::metadata(task.file)?.len()));
+    let batch = Batch::new(sizes.sum::<Result<_>>()?)?;
 
-    let results =
-        stream::iter(&tasks).map(|task| compile(&context, task, &bar)).buffer_unordered(AT_ONCE);
-    let results = block_on(results.try_collect::<Vec<_>>());
-    bar.finish_and_clear();
-    let reports: Vec<Report> = results??.into_iter().flatten().collect();
+    let results = stream::iter(tasks.iter().enumerate())
+        .map(async |(index, task)| anyhow::Ok((index, compile(&context, task, &batch).await?)))
+        .buffer_unordered(AT_ONCE);
+    let mut results = block_on(results.try_collect::<Vec<_>>())??;
+    results.sort_by_key(|(index, _)| *index);
+    let mut results: Vec<_> = results.into_iter().map(|(_, report)| report).collect();
+    batch.bar.finish_and_clear();
 
-    let total = |field: fn(&Report) -> u64| reports.iter().map(field).sum::<u64>();
-    let (kernels, compiled) = (total(|report| report.kernels), total(|report| report.compiled));
-    let failed = tasks.len() - reports.len();
-    eprintln!(
-        "{} in {}: {} compiled, {} reused, {} of ptxas saved{}",
-        count(reports.len() as u64, "cubin"),
-        seconds(started.elapsed().as_secs_f64()),
-        count(compiled, "kernel"),
-        kernels - compiled,
-        seconds(reports.iter().fold(0.0, |sum, report| sum + report.saved_seconds)),
-        if failed > 0 { format!("; {failed} failed") } else { String::new() },
-    );
-    Ok(if failed == 0 { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+    for (task, result) in tasks.iter().zip(&mut results) {
+        if args.load_check && result.is_some() && !loads(&context, task)? {
+            *result = None;
+        }
+    }
+    let mut results_left = results.iter();
+    for parts in tasks.chunk_by(|a, b| a.product == b.product).filter(|_| args.fatbin) {
+        if results_left.by_ref().take(parts.len()).flatten().count() == parts.len() {
+            write_fatbin(parts)?;
+        }
+    }
+    Ok(if batch.finish(results) { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
 
-fn tasks(args: &Args) -> Result<Vec<Task<'_>>> {
-    let (mut tasks, mut outputs) = (Vec::new(), HashMap::new());
-    for file in &args.files {
-        for arch in &args.arch {
-            ensure!(
-                arch.starts_with("sm_"),
-                "{arch:?} is not a GPU architecture; write it like sm_90"
-            );
+/// With `scratch`, the cubins go there, on their way into fatbins.
+fn tasks<'a>(args: &'a Args, scratch: Option<&Path>) -> Result<Vec<Task<'a>>> {
+    let capabilities = args.arch.iter().map(|target| target.capabilities());
+    let capabilities = capabilities.collect::<Result<Vec<_>>>()?;
+    let (mut tasks, mut owners) = (Vec::<Task>::new(), HashMap::new());
+    for (index, file) in args.files.iter().enumerate() {
+        let mut archs = Vec::new();
+        for (target, capabilities) in args.arch.iter().zip(&capabilities) {
+            match target {
+                Target::Real(arch) => archs.push(arch.to_string()),
+                Target::Virtual(arch) => {
+                    ensure!(
+                        args.fatbin,
+                        "only a fatbin holds PTX; add --fatbin, or ask for {arch}"
+                    );
+                    archs.push(format!("compute_{}{}", arch.number, arch.suffix));
+                }
+                // The module says whether it needs sm_90a of an sm_90.
+                Target::Native | Target::Fleet => {
+                    let module = Module::new(read_module(file)?);
+                    for &capability in capabilities {
+                        archs
+                            .extend(call_on(capability, &module)?.options.target().map(Into::into));
+                    }
+                }
+            }
+        }
+
+        let start = tasks.len();
+        for arch in archs {
+            if tasks[start..].iter().any(|task| task.arch == arch) {
+                continue;
+            }
+            let named = |extension: &str| {
+                PathBuf::from(file.with_extension(extension).file_name().unwrap_or_default())
+            };
+            let cubin = named(&format!("{arch}.cubin"));
+            let name = if args.fatbin { named("fatbin") } else { cubin.clone() };
+            let product = args.output.clone().unwrap_or_else(|| args.out_dir.join(name));
+            match owners.insert(product.clone(), index) {
+                Some(other) if other != index => bail!(
+                    "{:?} and {file:?} would both be written to {product:?}; compile them apart",
+                    args.files[other]
+                ),
+                Some(_) if !args.fatbin => {
+                    bail!(
+                        "{product:?} can hold only one architecture; add --fatbin, or use --out-dir"
+                    )
+                }
+                _ => {}
+            }
+            let output = match scratch {
+                Some(scratch) => tempfile::tempdir_in(scratch)?.keep().join(cubin),
+                None => product.clone(),
+            };
             let words = [format!("-arch={arch}")].into_iter().chain(args.ptxas_options.clone());
             let options = Options::parse(words).context("use `ptxfarm ptxas` for such a call")?;
-            let name = file.with_extension(format!("{arch}.cubin"));
-            let default = || args.out_dir.join(name.file_name().unwrap_or_default());
-            let output = args.output.clone().unwrap_or_else(default);
-            if let Some(other) = outputs.insert(output.clone(), file) {
-                bail!(
-                    "{other:?} and {file:?} would both be written to {output:?}; compile them apart"
-                );
-            }
             let line =
                 CommandLine { options, input: Input::File(file.clone()), output: Some(output) };
-            tasks.push(Task { file, line, weight: fs_err::metadata(file)?.len() });
+            tasks.push(Task { file, arch, line, product });
         }
     }
     Ok(tasks)
 }
 
 /// The report, or nothing if ptxas rejects the module.
-async fn compile(context: &Context, task: &Task<'_>, bar: &ProgressBar) -> Result<Option<Report>> {
+async fn compile(context: &Context, task: &Task<'_>, batch: &Batch) -> Result<Option<Report>> {
     let mut assembler = Assembler::new(context)?;
-    let shown = std::cell::Cell::new(0);
-    let show = |Progress { done, total }| {
-        let share = (task.weight as f64 * done as f64 / total.max(1) as f64) as u64;
-        bar.inc(share.saturating_sub(shown.replace(share.max(shown.get()))));
-    };
-    let answer = match assembler.why_bypassed() {
-        Some(reason) => Err(reason),
-        None => assembler.ask_daemon(&task.line, task.file, &read_module(task.file)?, show).await,
-    };
-    show(Progress { done: 1, total: 1 });
-    bar.suspend(|| {
+    let answer = batch.ask(&mut assembler, &task.line, task.file, &read_module(task.file)?).await;
+    batch.bar.suspend(|| {
         let (succeeded, report) = match answer {
             Ok(outcome) => {
                 assembler.deliver(&outcome, &task.line, task.file)?;
@@ -125,7 +160,7 @@ async fn compile(context: &Context, task: &Task<'_>, bar: &ProgressBar) -> Resul
             Err(reason) => pass_through(&assembler, task, reason)?,
         };
         if succeeded {
-            writeln!(io::stdout(), "{}  {}", task.line.output_path().display(), summary(&report))?;
+            writeln!(io::stdout(), "{task}  {}", summary(&report))?;
         }
         Ok(succeeded.then_some(report))
     })
@@ -134,12 +169,53 @@ async fn compile(context: &Context, task: &Task<'_>, bar: &ProgressBar) -> Resul
 fn pass_through(assembler: &Assembler, task: &Task, reason: String) -> Result<(bool, Report)> {
     let report = Report {
         input: task.file.display().to_string(),
-        target: task.line.options.target().map(String::from),
+        target: Some(task.arch.clone()),
         reason: Some(reason),
         ..Report::default()
     };
     assembler.report_passthrough(&report);
     let mut ptxas = assembler.real_ptxas();
-    ptxas.args(task.line.options.words()).arg(task.file).arg("-o").arg(task.line.output_path());
+    ptxas.args(task.line.options.arguments()).arg(task.file).arg("-o").arg(task.line.output_path());
     Ok((ptxas.status()?.success(), report))
+}
+
+fn loads(context: &Context, task: &Task) -> Result<bool> {
+    if task.line.options.check_only() {
+        return Ok(true);
+    }
+    let verdict = load_check(context, &fs_err::read(task.line.output_path())?, &task.arch);
+    match &verdict {
+        Ok(gpu) => writeln!(io::stdout(), "{task}  loads on {gpu}")?,
+        Err(error) => eprintln!("ptxfarm: error: {task} did not pass the load check: {error:#}"),
+    }
+    Ok(verdict.is_ok())
+}
+
+fn write_fatbin(parts: &[Task]) -> Result<()> {
+    let is_ptx = |part: &Task| part.line.options.check_only();
+    let read = |part| read_module(if is_ptx(part) { part.file } else { part.line.output_path() });
+    let contents = parts.iter().map(read).collect::<io::Result<Vec<_>>>()?;
+    let images = parts.iter().zip(&contents).map(|(part, bytes)| {
+        if !is_ptx(part) {
+            return Ok(Image::Cubin(bytes));
+        }
+        let version =
+            version_of(bytes).with_context(|| format!("{:?} has no .version", part.file))?;
+        Ok(Image::Ptx { text: bytes, arch: part.arch.parse()?, version })
+    });
+    let fatbin = fatbin::write(&images.collect::<Result<Vec<_>>>()?)?;
+    Ok(fs_err::write(&parts[0].product, fatbin)?)
+}
+
+fn version_of(ptx: &[u8]) -> Option<(u16, u16)> {
+    let directive = outline(ptx).find(|item| item.kind == ItemKind::Version)?;
+    let (major, minor) = str::from_utf8(&ptx[directive.name?]).ok()?.split_once('.')?;
+    Some((major.parse().ok()?, minor.parse().ok()?))
+}
+
+impl std::fmt::Display for Task<'_> {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        write!(f, "{}", self.product.display())?;
+        if self.product != self.line.output_path() { write!(f, " ({})", self.arch) } else { Ok(()) }
+    }
 }

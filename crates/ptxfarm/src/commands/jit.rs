@@ -13,7 +13,7 @@ use ptxfarm_toolchain::CommandLine;
 use crate::context::Context;
 
 /// The most PTX to unpack from a fatbin.
-const MAX_PTX_BYTES: u64 = 2 << 30;
+pub const MAX_PTX_BYTES: u64 = 2 << 30;
 
 #[derive(clap::Args)]
 pub struct Args {

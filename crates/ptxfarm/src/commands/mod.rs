@@ -6,7 +6,7 @@ mod daemon;
 mod doctor;
 mod env;
 mod explain;
-mod farm;
+pub mod farm;
 mod init;
 mod jit;
 mod link;
@@ -20,6 +20,7 @@ mod shim;
 mod size;
 mod status;
 mod toolchain;
+mod warm;
 pub mod wrapper;
 
 use std::ffi::OsString;
@@ -44,6 +45,8 @@ pub enum Command {
     Shim(shim::Args),
     /// Compile PTX files for one or more GPUs
     Compile(compile::Args),
+    /// Compile the PTX in files, libraries and programs before anybody loads them
+    Warm(warm::Args),
     /// Show the faults in a PTX file, and a diff that mends them
     Repair(repair::Args),
     /// Say what recent calls compiled, and why
@@ -105,6 +108,7 @@ impl Command {
             Self::Env(args) => env::run(&args)?,
             Self::Shim(args) => return shim::run(args),
             Self::Compile(args) => return compile::run(&args),
+            Self::Warm(args) => return warm::run(&args),
             Self::Repair(args) => return repair::run(&args),
             Self::Explain(args) => explain::run(&args)?,
             Self::Link(args) => return link::run(&args),

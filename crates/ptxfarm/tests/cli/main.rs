@@ -1,5 +1,6 @@
 //! The built `ptxfarm` beside the real ptxas. One test program, since linking is slow.
 
+mod ahead_of_time;
 mod builds;
 mod commands;
 mod daemon;
