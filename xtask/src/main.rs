@@ -3,8 +3,11 @@
 mod bench;
 mod clients;
 mod demo;
+mod dice;
 mod large;
 mod measure;
+mod network;
+mod soak;
 mod tools;
 mod workloads;
 
@@ -19,6 +22,10 @@ enum Task {
     Bench(bench::Args),
     /// Build with real compilers, plainly and under `ptxfarm run`, and compare the device code
     Clients(clients::Args),
+    /// Compile thousands of modules through a farm while its processes are killed at random
+    Soak(soak::Args),
+    /// Build through a secured farm across network namespaces, as root
+    Network,
     /// Link and pack gigabytes of device code, beside the plain builds that fail
     Large(large::Args),
 }
@@ -28,6 +35,8 @@ fn main() -> anyhow::Result<()> {
         Task::Demo => demo::run(),
         Task::Bench(args) => bench::run(&args),
         Task::Clients(args) => clients::run(&args),
+        Task::Soak(args) => soak::run(&args),
+        Task::Network => network::run(),
         Task::Large(args) => large::run(&args),
     }
 }

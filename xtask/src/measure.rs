@@ -31,9 +31,19 @@ pub fn in_turns(
 
 /// The CPU seconds of a process, with those of the children that it has waited for.
 pub fn cpu_seconds(pid: u32) -> Result<f64> {
+    sum_of_times(pid, 4)
+}
+
+/// The CPU seconds of a process alone.
+pub fn own_cpu_seconds(pid: u32) -> Result<f64> {
+    sum_of_times(pid, 2)
+}
+
+/// Adds the first few of a process's user and system time, and its children's.
+fn sum_of_times(pid: u32, count: usize) -> Result<f64> {
     let stat = fs_err::read_to_string(format!("/proc/{pid}/stat"))?;
     let fields = stat.rsplit_once(") ").context("a process's status")?.1.split(' ');
-    let ticks: Result<u64, _> = fields.skip(11).take(4).map(str::parse::<u64>).sum();
+    let ticks: Result<u64, _> = fields.skip(11).take(count).map(str::parse::<u64>).sum();
     // The kernel reports these in hundredths of a second on every architecture that CUDA runs on.
     Ok(ticks? as f64 / 100.0)
 }

@@ -14,13 +14,24 @@ pub fn ptxfarm() -> PathBuf {
         if let Some(path) = std::env::var_os("XTASK_PTXFARM") {
             return std::path::absolute(path).expect("XTASK_PTXFARM is a path");
         }
-        let build = cargo().args(["build", "--release", "--package", "ptxfarm"]).status();
-        assert!(build.is_ok_and(|status| status.success()), "the release build failed");
-        // This program is target/debug/xtask, wherever the target folder is.
-        let xtask = std::env::current_exe().expect("our own path");
-        xtask.ancestors().nth(2).expect("a target folder").join("release/ptxfarm")
+        release_build("ptxfarm")
     });
     BUILT.clone()
+}
+
+/// The release build of the load generator.
+pub fn loadgen() -> PathBuf {
+    release_build("ptxfarm-loadgen")
+}
+
+fn release_build(package: &str) -> PathBuf {
+    // Naming both keeps the features of their dependencies, and so the build of them, the same.
+    let build =
+        cargo().args(["build", "--quiet", "--release", "-p", "ptxfarm", "-p", package]).status();
+    assert!(build.is_ok_and(|status| status.success()), "the release build failed");
+    // This program is target/debug/xtask, wherever the target folder is.
+    let xtask = std::env::current_exe().expect("our own path");
+    xtask.ancestors().nth(2).expect("a target folder").join("release").join(package)
 }
 
 pub fn cargo() -> Command {

@@ -20,7 +20,7 @@ mod repair;
 mod sources;
 mod verify;
 
-pub use batching::Batch;
+pub use batching::{Batch, batches};
 pub use cores::Cores;
 pub use demand::{Demand, Origin};
 pub use engine::{Declined, Engine, Finished, Request};

@@ -1,7 +1,10 @@
 //! The benchmarks. Each case runs ptxfarm and its peer in one go, and prints a row of Markdown.
 
 mod builds;
+mod farm;
 mod local;
+mod scale;
+mod simulation;
 
 use std::fmt;
 
@@ -9,7 +12,8 @@ use anyhow::Result;
 
 type Case = (&'static str, fn() -> Result<()>);
 
-const GROUPS: &[&[Case]] = &[local::CASES, builds::CASES];
+const GROUPS: &[&[Case]] =
+    &[local::CASES, scale::CASES, farm::CASES, simulation::CASES, builds::CASES];
 
 #[derive(clap::Args)]
 pub struct Args {

@@ -1,0 +1,134 @@
+//! Thousands of compiles through a farm whose every process is killed at random.
+
+use std::collections::BTreeMap;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::time::Duration;
+
+use anyhow::{Result, anyhow, ensure};
+use ptxfarm_testkit::{Answer, Farm, Machine, Node, Running, signal, small_kernels};
+use rustix::process::Signal;
+
+use crate::dice::Dice;
+use crate::tools;
+
+const CALLERS: usize = 6;
+/// Each module is asked for this often in a row, by whichever callers come, and shares half of its
+/// kernels with the one before.
+const CALLS_PER_MODULE: usize = 4;
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[arg(long, default_value_t = 2_000)]
+    compiles: usize,
+    #[arg(long, default_value_t = 1)]
+    seed: u64,
+}
+
+fn module(number: usize) -> String {
+    small_kernels(3 * number..3 * number + 6)
+}
+
+fn args_for(name: &str) -> String {
+    format!("-arch=sm_90 -v {name}.ptx -o {name}.cubin")
+}
+
+pub fn run(args: &Args) -> Result<()> {
+    let mut farm = Farm::start(tools::ptxfarm(), "");
+    let mut workers = [farm.worker("a"), farm.worker("b")];
+    let machines = [farm.machine(), farm.machine()];
+    let reference = |number| {
+        machines[0].write("real.ptx", module(number));
+        machines[0].answer(&mut machines[0].real(&args_for("real")), "real.cubin")
+    };
+    let expected: Vec<Answer> =
+        (0..args.compiles.div_ceil(CALLS_PER_MODULE)).map(reference).collect();
+    ensure!(expected.iter().all(|answer| answer.cubin.is_some()), "ptxas rejects a module");
+
+    let next = AtomicUsize::new(0);
+    let call_in_turn = |caller: usize| {
+        let (machine, name) = (&machines[caller % machines.len()], format!("caller{caller}"));
+        let calls = std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed));
+        for number in
+            calls.take_while(|&call| call < args.compiles).map(|call| call / CALLS_PER_MODULE)
+        {
+            machine.write(&format!("{name}.ptx"), module(number));
+            let got = machine.answer(
+                &mut machine.ptxfarm(&format!("ptxas {}", args_for(&name))),
+                &format!("{name}.cubin"),
+            );
+            ensure!(
+                got == expected[number],
+                "module {number}: got {got:?}, not {:?}",
+                expected[number]
+            );
+        }
+        Ok(())
+    };
+    let (mut dice, mut kills) = (Dice::new(args.seed), BTreeMap::<_, u32>::new());
+    std::thread::scope(|scope| {
+        let callers: Vec<_> =
+            (0..CALLERS).map(|caller| scope.spawn(move || call_in_turn(caller))).collect();
+        while !callers.iter().all(|caller| caller.is_finished()) {
+            std::thread::sleep(Duration::from_millis(dice.below(300) as u64));
+            let upcoming = module(next.load(Ordering::Relaxed) / CALLS_PER_MODULE + 1);
+            if let Some(victim) =
+                kill_something(&mut dice, &mut farm, &mut workers, &machines, &upcoming)
+            {
+                *kills.entry(victim).or_default() += 1;
+            }
+        }
+        callers
+            .into_iter()
+            .try_for_each(|caller| caller.join().map_err(|_| anyhow!("a caller panicked"))?)
+    })?;
+
+    let reports: Vec<_> = machines.iter().flat_map(Machine::reports).collect();
+    let (compiled, remote) =
+        reports.iter().fold((0, 0), |(c, r), report| (c + report.compiled, r + report.remote));
+    println!("{} compiles, with no wrong byte and no failed call.", args.compiles);
+    println!("Killed: {kills:?}.\nKernels compiled: {compiled}, of them {remote} on workers.");
+    Ok(())
+}
+
+/// Returns what kind of process it was, if there was one of the kind that was drawn.
+fn kill_something(
+    dice: &mut Dice,
+    farm: &mut Farm,
+    workers: &mut [Node],
+    machines: &[Machine],
+    upcoming: &str,
+) -> Option<&'static str> {
+    let (worker, machine) = (&mut workers[dice.below(2)], &machines[dice.below(2)]);
+    match dice.below(7) {
+        0 => {
+            farm.coordinator.restart();
+            Some("coordinator")
+        }
+        1 => {
+            worker.restart();
+            Some("worker")
+        }
+        2 => {
+            let stats = machine.ptxfarm("cache stats --json").output().ok()?.stdout;
+            let pid = serde_json::from_slice::<serde_json::Value>(&stats).ok()?["pid"].as_u64()?;
+            signal(pid as u32, Signal::KILL);
+            Some("daemon")
+        }
+        // An extra caller, which starts work that the others are about to need.
+        3 => {
+            machine.write("doomed.ptx", upcoming);
+            let mut command = machine.ptxfarm(&format!("ptxas {}", args_for("doomed")));
+            let _doomed = Running::start(command.stderr(std::process::Stdio::null()));
+            std::thread::sleep(Duration::from_millis(dice.below(40) as u64));
+            Some("caller")
+        }
+        _ => {
+            let threads = std::fs::read_dir(format!("/proc/{}/task", worker.pid())).ok()?.flatten();
+            let children: String = threads
+                .filter_map(|thread| std::fs::read_to_string(thread.path().join("children")).ok())
+                .collect();
+            signal(children.split(' ').next()?.parse().ok()?, Signal::KILL);
+            Some("ptxas")
+        }
+    }
+}
