@@ -1,8 +1,7 @@
 //! A call to the host C library's `__assert_fail`, which DPC++ leaves behind for `assert`.
 //!
-//! The driver's `__assertfail` takes the same arguments and then the size of a character; CUDA's
-//! own headers define the one through the other. Under `-c` ptxas leaves the name to the linker,
-//! and so this rule never sees it.
+//! CUDA's own `assert` calls the driver's `__assertfail`, with the same arguments and then the size
+//! of a character. Under `-c` ptxas leaves the name to the linker, and so this rule never sees it.
 
 use ptxfarm_ptx::{Item, ItemKind, Token, TokenKind};
 
@@ -63,9 +62,7 @@ fn parameters<'a>(refusal: &Refusal<'a>, item: &Item) -> Option<[&'a str; 4]> {
     for ((name, width), lead) in names.iter_mut().zip(WIDTHS).zip(["(", ",", ",", ","]) {
         next(&|token| token.is(lead))?;
         next(&|token| token.is(".param"))?;
-        next(
-            &|it| matches!(it.text, [b'.', b'b' | b'u' | b's', bits @ ..] if bits == width.as_bytes()),
-        )?;
+        next(&|token| ["b", "u", "s"].iter().any(|kind| token.is(&format!(".{kind}{width}"))))?;
         *name = str::from_utf8(next(&|token| token.kind == TokenKind::Word)?.text).ok()?;
     }
     next(&|token| token.is(")")).map(|_| names)
