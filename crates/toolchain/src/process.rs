@@ -40,13 +40,19 @@ impl Drop for Leash {
     }
 }
 
+/// Has the child killed if this process is, which no [`Leash`] can see to.
+#[expect(unsafe_code)]
+pub(crate) fn die_with_us(command: &mut Command) {
+    let ask = || Ok(process::set_parent_process_death_signal(Some(Signal::KILL))?);
+    // SAFETY: the hook makes one system call and allocates nothing.
+    unsafe { command.pre_exec(ask) };
+}
+
 impl Collar {
     /// Runs `command` to its end on this thread, and returns the CPU time that it used.
     #[expect(unsafe_code)]
     pub(crate) fn run(self, mut command: Command) -> io::Result<(ExitStatus, Duration)> {
-        let die_with_parent = || Ok(process::set_parent_process_death_signal(Some(Signal::KILL))?);
-        // SAFETY: the hook makes one system call and allocates nothing.
-        unsafe { command.process_group(0).pre_exec(die_with_parent) };
+        command.process_group(0);
         let pid = {
             let mut state = self.0.lock();
             if let State::Over = *state {

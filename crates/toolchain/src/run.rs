@@ -15,7 +15,7 @@ use bytes::Bytes;
 use rustix::fs::{MemfdFlags, memfd_create};
 
 use crate::find::UNDER_DAEMON;
-use crate::process::{Collar, Leash};
+use crate::process::{Collar, Leash, die_with_us};
 use crate::{Options, Toolchain};
 
 /// Stands for the input's path in a log, until the caller's own spelling is put in.
@@ -31,6 +31,10 @@ pub const TUNING_VARIABLES: [&str; 4] = [
 
 /// ptxas's exit status for every error.
 const REJECTED: i32 = 255;
+
+/// A smaller module keeps an orphaned ptxas busy only for moments. That is not worth preventing,
+/// which takes a real `fork`: 3 ms, on a run of 20.
+const LONG_RUN_BYTES: usize = 64 << 10;
 
 /// Failures of the machine, which ptxas reports as it does faults in the module.
 const MACHINE_FAULTS: [&str; 6] = [
@@ -138,20 +142,31 @@ impl Run {
     pub async fn execute(self, site: &Site) -> Result<(Output, Duration), RunError> {
         let leash = Leash::default();
         let (collar, site) = (leash.collar(), site.clone());
-        tokio::task::spawn_blocking(move || self.execute_blocking(&site, collar))
-            .await
-            .map_err(io::Error::from)?
+        let (sender, result) = tokio::sync::oneshot::channel();
+        let folder = tempfile::tempdir_in(&site.scratch)?;
+        // The result is sent before the folder is removed, so that nobody waits for that.
+        tokio::task::spawn_blocking(move || {
+            sender.send(self.execute_in(folder.path(), &site, collar)).is_ok()
+        });
+        result.await.map_err(io::Error::other)?
     }
 
-    fn execute_blocking(self, site: &Site, collar: Collar) -> Result<(Output, Duration), RunError> {
-        let folder = tempfile::tempdir_in(&site.scratch)?;
+    fn execute_in(
+        self,
+        folder: &Path,
+        site: &Site,
+        collar: Collar,
+    ) -> Result<(Output, Duration), RunError> {
         let mut command = command(&self.toolchain.path);
         command.arg0(self.options.program_name()).args(self.options.arguments());
-        command.current_dir(&folder);
-        let (input, output) = self.place_files(folder.path(), &mut command)?;
+        command.current_dir(folder);
+        let (input, output) = self.place_files(folder, &mut command)?;
         fs_err::write(&input, &self.ptx)?;
         if let Some(confinement) = &site.confinement {
-            confinement.apply(&mut command, &self, folder.path())?;
+            confinement.apply(&mut command, &self, folder)?;
+        }
+        if self.ptx.len() >= LONG_RUN_BYTES {
+            die_with_us(&mut command);
         }
 
         // In memory, so that a full disk cannot cut the messages short.

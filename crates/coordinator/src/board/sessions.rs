@@ -19,7 +19,7 @@ const SUBMISSION_TIMEOUT: Duration = Duration::from_secs(60);
 
 impl Board {
     /// Starts a call that asked for `asked` keys, of which the store lacks `keys`. Returns those
-    /// that nobody else waits for, which [`Self::ask`] should then ask it for.
+    /// that nobody else waits for, which [`Self::ask_or_refuse`] should then ask it for.
     pub(crate) fn open(
         &mut self,
         caller: Caller,
@@ -48,18 +48,24 @@ impl Board {
     }
 
     /// Asks a client for the jobs that yield `keys`, or sends it away if nobody could run them.
-    pub(crate) fn ask(&mut self, id: SessionId, mut keys: Vec<Key>) {
+    pub(crate) fn ask_or_refuse(&mut self, id: SessionId, keys: Vec<Key>) {
+        let Some(session) = self.sessions.get(&id) else { return };
+        if !keys.is_empty() && self.is_unserved(&session.caller.toolchain, Instant::now()) {
+            self.refuse_for_lack_of_workers(id);
+        } else {
+            self.ask(id, keys);
+        }
+    }
+
+    /// This never refuses, since a refusal asks the next waiter, and thousands may be waiting.
+    fn ask(&mut self, id: SessionId, mut keys: Vec<Key>) {
         let Some(session) = self.sessions.get_mut(&id) else { return };
         keys.retain(|key| session.keys.contains(key));
         if keys.is_empty() {
             return;
         }
         session.active = Instant::now();
-        let session = &self.sessions[&id];
         let toolchain = &session.caller.toolchain;
-        if self.is_unserved(toolchain, Instant::now()) {
-            return self.refuse_for_lack_of_workers(id);
-        }
         let keys = keys.iter().map(|key| Bytes::copy_from_slice(key.as_bytes())).collect();
         let slots = self.fleet.slots_for(toolchain).clamp(1, u32::MAX.into()) as u32;
         session.notify(Ok((Event::Missing(Missing { keys, slots }), Bytes::new())));

@@ -124,7 +124,7 @@ async fn open<'a>(
             coordinator.board.lock().resolve(*key, &packed, None);
         }
     }
-    coordinator.board.lock().ask(id, claimed);
+    coordinator.board.lock().ask_or_refuse(id, claimed);
     Ok((session, notices))
 }
 
