@@ -159,7 +159,7 @@ impl Run {
     ) -> Result<(Output, Duration), RunError> {
         let mut command = command(&self.toolchain.path);
         command.arg0(self.options.program_name()).args(self.options.arguments());
-        command.current_dir(folder);
+        command.current_dir(folder).env("TMPDIR", folder);
         let (input, output) = self.place_files(folder, &mut command)?;
         fs_err::write(&input, &self.ptx)?;
         if let Some(confinement) = &site.confinement {

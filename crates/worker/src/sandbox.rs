@@ -77,6 +77,7 @@ impl Confinement for Sandbox {
         command
             .env_clear()
             .env(UNDER_DAEMON, "1")
+            .env("TMPDIR", folder)
             .envs(std::env::var_os("PATH").map(|path| ("PATH", path)));
 
         let ruleset = self.landlock.then(|| ruleset(&run.toolchain.path, folder));
@@ -112,8 +113,12 @@ fn ruleset(ptxas: &Path, folder: &Path) -> io::Result<RulesetCreated> {
     // A conda environment keeps its own libgcc beside `bin`.
     let own = [ptxas.with_file_name("../lib"), ptxas];
     let readable = LIBRARIES.iter().map(Path::new).chain(own.iter().map(AsRef::as_ref));
-    let writable =
-        AccessFs::ReadFile | AccessFs::WriteFile | AccessFs::MakeReg | AccessFs::Truncate;
+    let writable = AccessFs::ReadFile
+        | AccessFs::WriteFile
+        | AccessFs::MakeReg
+        | AccessFs::Truncate
+        | AccessFs::ReadDir
+        | AccessFs::RemoveFile;
     let build = || {
         Ruleset::default()
             .handle_access(AccessFs::from_all(LANDLOCK_ABI))?

@@ -89,6 +89,16 @@ fn a_rejection_on_a_worker_names_the_users_file() {
 }
 
 #[test]
+fn ptxas_can_make_its_temporary_files_in_the_sandbox() {
+    let farm = farm();
+    let (_worker, client) = (farm.worker("a"), farm.machine());
+    assert_eq!(
+        client.agrees_on(ptxfarm_testkit::feature_ptx("no_kernel", &["-arch=sm_90"])).farm,
+        None
+    );
+}
+
+#[test]
 fn the_workers_files_never_enter_a_cubin() {
     let farm = farm();
     let (worker, client) = (farm.worker("a"), farm.machine());
