@@ -4,6 +4,8 @@ mod bench;
 mod clients;
 mod demo;
 mod dice;
+mod dist;
+mod gpu_check;
 mod large;
 mod measure;
 mod network;
@@ -26,6 +28,10 @@ enum Task {
     Soak(soak::Args),
     /// Build through a secured farm across network namespaces, as root
     Network,
+    /// Build the release tarball and the Python wheel, in target/dist
+    Dist(dist::Args),
+    /// On a real GPU, run kernels from merged cubins and every JIT path, and check their answers
+    GpuCheck,
     /// Link and pack gigabytes of device code, beside the plain builds that fail
     Large(large::Args),
 }
@@ -37,6 +43,8 @@ fn main() -> anyhow::Result<()> {
         Task::Clients(args) => clients::run(&args),
         Task::Soak(args) => soak::run(&args),
         Task::Network => network::run(),
+        Task::Dist(args) => dist::run(&args),
+        Task::GpuCheck => gpu_check::run(),
         Task::Large(args) => large::run(&args),
     }
 }

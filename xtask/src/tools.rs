@@ -25,13 +25,22 @@ pub fn loadgen() -> PathBuf {
 }
 
 fn release_build(package: &str) -> PathBuf {
-    // Naming both keeps the features of their dependencies, and so the build of them, the same.
-    let build =
-        cargo().args(["build", "--quiet", "--release", "-p", "ptxfarm", "-p", package]).status();
+    // Naming all keeps the features of their dependencies, and so the build of them, the same.
+    let packages = ["-p", "ptxfarm", "-p", "ptxfarm-capi", "-p", package];
+    let build = cargo().args(["build", "--quiet", "--release"]).args(packages).status();
     assert!(build.is_ok_and(|status| status.success()), "the release build failed");
+    target_folder().join("release").join(package)
+}
+
+/// The C library that was built with [`ptxfarm`].
+pub fn c_library() -> PathBuf {
+    ptxfarm().with_file_name("libptxfarm.so")
+}
+
+pub fn target_folder() -> PathBuf {
     // This program is target/debug/xtask, wherever the target folder is.
     let xtask = std::env::current_exe().expect("our own path");
-    xtask.ancestors().nth(2).expect("a target folder").join("release").join(package)
+    xtask.ancestors().nth(2).expect("a target folder").into()
 }
 
 pub fn cargo() -> Command {

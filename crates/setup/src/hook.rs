@@ -52,14 +52,14 @@ fn install(home: &Home, driver: &Path) -> io::Result<PathBuf> {
         blake3::Hasher::new().update(HOOK).update(driver.as_os_str().as_bytes()).finalize();
     let hooks = home.path().join("hooks");
     let folder = hooks.join(&digest.to_hex()[..16]);
-    if !folder.exists() {
+    let is_there = || folder.join(DRIVER).exists();
+    if !is_there() {
         fs_err::create_dir_all(&hooks)?;
         let fresh = tempfile::tempdir_in(&hooks)?;
         fs_err::write(fresh.path().join(DRIVER), HOOK)?;
         symlink(DRIVER, fresh.path().join("libcuda.so"))?;
         symlink(driver, fresh.path().join(DRIVER_ALIAS))?;
-        fs_err::rename(&fresh, &folder)
-            .or_else(|error| folder.exists().then_some(()).ok_or(error))?;
+        fs_err::rename(&fresh, &folder).or_else(|error| is_there().then_some(()).ok_or(error))?;
     }
     Ok(folder)
 }

@@ -11,7 +11,7 @@ from array import array
 from pathlib import Path
 from typing import Any
 
-from cuda.bindings import driver
+from cuda.bindings import driver  # type: ignore[import-not-found]
 
 LANES = 32
 

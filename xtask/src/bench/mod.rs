@@ -2,6 +2,7 @@
 
 mod builds;
 mod farm;
+mod jit;
 mod local;
 mod scale;
 mod simulation;
@@ -13,7 +14,7 @@ use anyhow::Result;
 type Case = (&'static str, fn() -> Result<()>);
 
 const GROUPS: &[&[Case]] =
-    &[local::CASES, scale::CASES, farm::CASES, simulation::CASES, builds::CASES];
+    &[local::CASES, scale::CASES, farm::CASES, simulation::CASES, builds::CASES, jit::CASES];
 
 #[derive(clap::Args)]
 pub struct Args {

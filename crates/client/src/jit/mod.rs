@@ -46,7 +46,7 @@ pub struct Compiled {
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum CompileError {
-    /// ptxas rejected the module, and no repair applies. This holds its messages.
+    /// ptxas rejected the module, and no repair applies. This holds its messages, and our hints.
     #[error("{}", .0.trim_end())]
     Rejected(String),
     /// The target is not a GPU architecture.
@@ -142,22 +142,24 @@ impl Client {
             Some(reason) => Err(reason),
             None => assembler.ask_daemon(line, Path::new(&module.name), &module.ptx, |_| {}).await,
         };
-        let (output, report) = match answer {
+        let (output, report, notices) = match answer {
             Ok(outcome) => {
-                outcome.notices.iter().for_each(|notice| tell(notice));
                 self.context.report(&outcome.report);
-                (outcome.output, outcome.report)
+                (outcome.output, outcome.report, outcome.notices)
             }
             Err(reason) => {
                 let report = passthrough(module, line, reason);
                 self.context.report_passthrough(&report);
-                (direct::run(assembler.real_ptxas(), line, &module.ptx)?, report)
+                (direct::run(assembler.real_ptxas(), line, &module.ptx)?, report, Vec::new())
             }
         };
         let log = String::from_utf8_lossy(&output.log_naming(module.name.as_bytes())).into_owned();
         match output.cubin {
-            Some(cubin) => Ok(Compiled { cubin, log, report }),
-            None => Err(CompileError::Rejected(log)),
+            Some(cubin) => {
+                notices.iter().for_each(|notice| tell(notice));
+                Ok(Compiled { cubin, log, report })
+            }
+            None => Err(CompileError::Rejected(log + &notices.join("\n"))),
         }
     }
 }

@@ -49,8 +49,15 @@ pub fn run(Args { capability, driver, relocatable, options }: Args) -> Result<()
     }
 
     let client = Client::new(Context::load_or_bypass(), std::env::current_exe()?);
-    // The driver will say what is wrong with the module, and `explain` what else was.
-    let Ok(compiled) = client.compile(module, device) else { return Ok(()) };
+    let compiled = match client.compile(module, device) {
+        Ok(compiled) => compiled,
+        Err(error) => {
+            return Ok(writeln!(
+                io::stderr(),
+                "ptxfarm: warning: the driver gets the PTX: {error}"
+            )?);
+        }
+    };
     let parts = [&compiled.cubin[..], compiled.log.as_bytes()];
     let sizes = parts.map(|part| (part.len() as u64).to_le_bytes());
     Ok(io::stdout().write_all(&[sizes.as_flattened(), parts[0], parts[1]].concat())?)

@@ -1,10 +1,11 @@
 //! Unchanged programs under `run --jit`.
 
-use std::process::{Command, Output};
+use std::process::{Command, Output, Stdio};
 
 use ptxfarm_model::Route;
 use ptxfarm_testkit::{
-    Machine, Reach, c_caller, checked, nvcc, ptxas, python_caller, small_kernels,
+    Farm, Machine, Reach, Running, c_caller, checked, eventually, nvcc, ptxas, python_caller,
+    small_kernels,
 };
 
 use crate::{LINKERS, LOADERS, PTXFARM, assert_driver_got, cubin, faulty_module, machine};
@@ -25,12 +26,14 @@ fn texts(output: Output) -> (String, String) {
     (String::from_utf8(output.stdout).unwrap(), String::from_utf8(output.stderr).unwrap())
 }
 
+/// Returns what was said on stderr.
 #[track_caller]
-fn assert_untouched(machine: &Machine, args: &str) {
+fn assert_untouched(machine: &Machine, args: &str) -> String {
     let [function, file] = [0, 1].map(|index| args.split(' ').nth(index).unwrap());
-    load(machine, args);
+    let (_, said) = load(machine, args);
     let call = assert_driver_got(machine, &std::fs::read(machine.path(file)).unwrap(), args);
     assert_eq!(call.function, function);
+    said
 }
 
 /// Makes `name` from `module.ptx` with nvcc, and returns the PTX as the fatbin holds it.
@@ -78,6 +81,28 @@ fn a_repair_is_announced_and_counted() {
         assert_driver_got(&machine, &repaired, "not.rn.b32");
         let rule = &machine.reports().pop().unwrap().repairs[0];
         assert!(said.contains(rule) && said.contains("ptxfarm: 1 module"), "{said}");
+    }
+}
+
+#[test]
+fn a_module_saved_on_windows_gives_the_same_cubin() {
+    let machine = machine();
+    machine
+        .write("a módulo.ptx", format!("\u{feff}{}", small_kernels([1, 2]).replace('\n', "\r\n")));
+    checked(caller(&machine, Reach::Linked, "cuModuleLoad").arg("a módulo.ptx"));
+    assert_driver_got(&machine, &cubin(&machine, "-arch=sm_90 module.ptx"), "a BOM and CRLF");
+}
+
+#[test]
+fn a_damaged_fatbin_is_left_to_the_driver() {
+    let machine = machine();
+    let whole = fatbin(&machine, "whole.fatbin", "-gencode=arch=compute_80,code=compute_80");
+    // The container's size, then the entry's sizes, its options and its payload.
+    for at in [8, 20, 24, 36, whole.len() - 40] {
+        let mut damaged = whole.clone();
+        damaged[at..at + 4].fill(0xff);
+        machine.write("damaged.fatbin", damaged);
+        assert_untouched(&machine, "cuModuleLoad damaged.fatbin");
     }
 }
 
@@ -165,7 +190,8 @@ fn what_is_not_understood_reaches_the_driver_untouched() {
     machine.write("rejected.ptx", small_kernels([1]).replace("add.u32", "frob.u32"));
     assert_untouched(&machine, "cuModuleLoad given.cubin");
     assert_untouched(&machine, "cuModuleLoadData given.cubin");
-    assert_untouched(&machine, "cuModuleLoadData rejected.ptx");
+    let said = assert_untouched(&machine, "cuModuleLoadData rejected.ptx");
+    assert!(said.contains("the driver gets the PTX: ptxas <caller>, line 11; error"), "{said}");
     for unknown in ["1=128", "7=5", "14=3", "19=0", "99=1"] {
         assert_untouched(&machine, &format!("cuModuleLoadDataEx module.ptx {unknown}"));
     }
@@ -233,4 +259,27 @@ fn a_hook_that_cannot_work_is_left_out_with_a_warning() {
     machine.set("PTXFARM_HOME", machine.path("a hôme with spaces"));
     load(&machine, "cuModuleLoadData module.ptx");
     assert_driver_got(&machine, &cubin(&machine, "-arch=sm_90 module.ptx"), "an odd home");
+}
+
+#[test]
+fn a_module_compiled_ahead_of_builds_for_one_node_is_ready_on_the_next() {
+    let farm = Farm::start(PTXFARM, "");
+    let node = || farm.machine().with_gpus("NVIDIA H100:90");
+    let first = node()
+        .with_staged_ptxas(r#"grep -q k77 "$IN" && until [ -e "$HERE/go" ]; do sleep 0.05; done"#);
+    let with_that_ptxas =
+        |machine: Machine| machine.with("PTXFARM_PTXAS", first.path("staged/ptxas"));
+    let _worker = farm.worker_on(with_that_ptxas(farm.machine()), "a", "sandbox = false");
+    first.write("module.ptx", small_kernels([77, 78]));
+    let mut loading = caller(&first, Reach::Linked, "cuModuleLoad module.ptx");
+    let loading = Running::start(loading.stdout(Stdio::null()).stderr(Stdio::null()));
+    eventually("the farm has a JIT job", || first.stdout("jobs").contains("JIT"));
+    first.write("go", "");
+    assert!(loading.succeeds());
+
+    let second = with_that_ptxas(node());
+    second.write("module.ptx", small_kernels([77, 78]));
+    load(&second, "cuModuleLoad module.ptx");
+    assert_driver_got(&second, &cubin(&second, "-arch=sm_90 module.ptx"), "the second node");
+    assert_eq!((first.reports()[0].remote, second.reports()[0].compiled), (2, 0));
 }

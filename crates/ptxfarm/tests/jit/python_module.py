@@ -21,8 +21,9 @@ class ModuleTest(unittest.TestCase):
         self.assertEqual(first.cubin, CUBIN)
         self.assertIn("entry function 'k1'", first.log)
         self.assertLessEqual(ptxfarm.Report.__required_keys__, first.report.keys())
+        spellings: list[str | bytes] = [PTX, PTX.encode() + b"\0"]
         with multiprocessing.get_context("fork").Pool(2) as pool:
-            for again in pool.map(compile_verbosely, [PTX, PTX.encode() + b"\0"]):
+            for again in pool.map(compile_verbosely, spellings):
                 self.assertEqual((again.cubin, again.report["route"]), (CUBIN, "hit"))
 
     def test_errors_have_types(self) -> None:

@@ -60,7 +60,7 @@ fn errors_say_what_is_wrong() {
     assert!(said(rejected, "sm_90").starts_with("ptxas mine, line 11; error"));
     assert!(said(module(), "H100").ends_with("write it like sm_90"));
     assert!(said(module().with_options(["-o", "elsewhere"]), "sm_90").contains("option -o"));
-    assert!(said(Module::new(""), "sm_90").contains("Missing .version"));
+    assert!(said(Module::new(""), "sm_90").contains("hint: PTX starts with"));
 }
 
 #[test]
