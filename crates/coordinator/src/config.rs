@@ -14,6 +14,8 @@ use serde::Deserialize;
 pub struct Config {
     /// Where to serve gRPC.
     pub listen: SocketAddr,
+    /// Where to serve the status page and the metrics. Default: nowhere.
+    pub http: Option<SocketAddr>,
     /// Where to keep the store. Default: `coordinator` in the home.
     pub data: Option<PathBuf>,
     /// The disk space that the store may use.
@@ -52,6 +54,7 @@ impl Default for Config {
     fn default() -> Self {
         Self {
             listen: ([127, 0, 0, 1], 7600).into(),
+            http: None,
             data: None,
             cache_size: ByteSize::gib(50),
             insecure: false,

@@ -4,6 +4,7 @@ mod board;
 mod config;
 mod coordinator;
 mod listener;
+mod monitor;
 mod routes;
 mod server;
 mod vault;

@@ -5,6 +5,7 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures::future::OptionFuture;
 use ptxfarm_access::{Gate, MAX_MESSAGE_BYTES, Role};
 use ptxfarm_home::Home;
 use ptxfarm_proto::farm::admin_server::AdminServer;
@@ -17,6 +18,7 @@ use tonic::service::interceptor::InterceptedService;
 use tonic::transport::{Identity, ServerTlsConfig};
 
 use crate::coordinator::Coordinator;
+use crate::monitor::Monitor;
 use crate::routes::Routes;
 use crate::{Config, listener};
 
@@ -54,6 +56,7 @@ pub enum StartError {
 pub struct Server {
     config: Config,
     listener: TcpListener,
+    monitor: Option<Monitor>,
     transport: tonic::transport::Server,
     coordinator: Arc<Coordinator>,
 }
@@ -62,8 +65,10 @@ impl Server {
     /// Checks `config`, and takes the port and the store. This needs a multi-threaded runtime.
     pub async fn bind(config: Config, home: &Home) -> Result<Self, StartError> {
         let secured = config.tls.is_some() && !config.tokens.is_empty();
-        if !(secured || config.insecure || config.listen.ip().to_canonical().is_loopback()) {
-            return Err(StartError::Unsecured(config.listen));
+        for address in [config.listen].into_iter().chain(config.http) {
+            if !(secured || config.insecure || address.ip().to_canonical().is_loopback()) {
+                return Err(StartError::Unsecured(address));
+            }
         }
         if config.tokens.iter().any(|grant| grant.secret.reveal().len() < MIN_TOKEN_CHARS) {
             return Err(StartError::WeakToken);
@@ -73,17 +78,29 @@ impl Server {
         let _ = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
 
         let transport = transport(&config)?;
-        let listener = TcpListener::bind(config.listen).await;
-        let listener = listener.map_err(|error| StartError::Listen(config.listen, error))?;
+        let listener = listen(config.listen).await?;
+        let monitor = match config.http {
+            Some(address) => Some(Monitor::new(listen(address).await?, config.tls.as_ref())?),
+            None => None,
+        };
         let data = config.data.clone().unwrap_or_else(|| home.path().join("coordinator"));
         let coordinator = Coordinator::start(&config, &data)?;
-        Ok(Self { config, listener, transport, coordinator })
+        Ok(Self { config, listener, monitor, transport, coordinator })
     }
 
-    /// Where it listens.
+    /// Where it serves gRPC.
     pub fn url(&self) -> io::Result<String> {
+        self.url_of(&self.listener)
+    }
+
+    /// Where it serves the status page, if it does.
+    pub fn http_url(&self) -> io::Result<Option<String>> {
+        self.monitor.as_ref().map(|monitor| self.url_of(&monitor.listener)).transpose()
+    }
+
+    fn url_of(&self, listener: &TcpListener) -> io::Result<String> {
         let scheme = if self.config.tls.is_some() { "https" } else { "http" };
-        Ok(format!("{scheme}://{}", self.listener.local_addr()?))
+        Ok(format!("{scheme}://{}", listener.local_addr()?))
     }
 
     /// Serves until `stop` ends. Every result is on disk before a client hears of it, so there is
@@ -111,11 +128,17 @@ impl Server {
             .add_service(reflection().build_v1().map_err(io::Error::other)?)
             .add_service(reflection().build_v1alpha().map_err(io::Error::other)?)
             .serve_with_incoming(listener::admitted(self.listener, self.config.limits.connections));
+        let monitoring = self.monitor.map(|monitor| monitor.serve(self.coordinator, &self.config));
         tokio::select! {
+            Some(()) = OptionFuture::from(monitoring) => Ok(()),
             served = serving => Ok(served?),
             () = stop => Ok(()),
         }
     }
+}
+
+async fn listen(address: SocketAddr) -> Result<TcpListener, StartError> {
+    TcpListener::bind(address).await.map_err(|error| StartError::Listen(address, error))
 }
 
 fn transport(config: &Config) -> Result<tonic::transport::Server, StartError> {

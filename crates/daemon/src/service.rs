@@ -7,7 +7,7 @@ use bytes::Bytes;
 use futures::stream::{self, BoxStream, StreamExt};
 use ptxfarm_engine::{Engine, Finished};
 use ptxfarm_home::Journal;
-use ptxfarm_model::{Progress, Record};
+use ptxfarm_model::{Progress, Record, Report};
 use ptxfarm_proto::daemon::reply::Event;
 use ptxfarm_proto::daemon::{self as wire, Empty, Reply, daemon_server};
 use ptxfarm_proto::{RELEASE, Reassembly, digest, pieces};
@@ -165,6 +165,7 @@ fn answer(
     visit: Visit,
 ) -> Replies {
     let record = Record::new(outcome.report.clone(), compiled);
+    log(&record.report);
     // `explain` is not worth failing a build for.
     let _ = journal.append(&record);
     if let Some(farm) = &request.farm {
@@ -173,6 +174,11 @@ fn answer(
     let (verdict, cubin) = wire::Verdict::split(outcome);
     let events = [Event::Verdict(verdict)].into_iter().chain(pieces(cubin).map(Event::Piece));
     stream::iter(events.map(reply)).inspect(move |_| _ = &visit).boxed()
+}
+
+fn log(report: &Report) {
+    let Report { id, input, route, reason, kernels, compiled, remote, .. } = report;
+    tracing::info!(call = id, input, %route, reason, kernels, compiled, remote, "answered");
 }
 
 fn reply(event: Event) -> Result<Reply, Status> {

@@ -3,6 +3,7 @@
 //! Nothing here models instructions, so PTX from a future release reads as well as today's. Lexing
 //! and outlining never fail or recurse: what makes no sense comes back as an `Unknown` token or item.
 
+mod demangle;
 mod files;
 mod lex;
 mod locations;
@@ -11,6 +12,7 @@ mod outline;
 mod scan;
 mod survey;
 
+pub use demangle::demangled;
 pub use files::{pin_source_files, source_files};
 pub use lex::{Lexer, Token, TokenKind, integer, lex};
 pub use locations::{Locations, Place};

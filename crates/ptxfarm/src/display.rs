@@ -37,14 +37,6 @@ pub fn totals(sum: &Totals) -> String {
     )
 }
 
-/// A kernel's name as its C++ or Rust source has it.
-pub fn demangled(name: &str) -> String {
-    let rust = || rustc_demangle::try_demangle(name).ok().map(|name| format!("{name:#}"));
-    let cpp = || cpp_demangle::Symbol::new(name).ok()?.demangle().ok();
-    // A plain C name such as `f` would read as the C++ type `float`.
-    name.starts_with('_').then(|| rust().or_else(cpp)).flatten().unwrap_or_else(|| name.into())
-}
-
 /// Somebody else's text, with nothing in it that a terminal would obey.
 pub fn inert(text: &str) -> String {
     text.chars().map(|c| if c.is_control() { char::REPLACEMENT_CHARACTER } else { c }).collect()

@@ -5,6 +5,7 @@ mod commands;
 mod context;
 mod display;
 mod gpus;
+mod logging;
 mod rescue;
 
 use std::ffi::OsString;

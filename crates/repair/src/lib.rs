@@ -26,6 +26,11 @@ mod rules;
 pub use debug_line::BadLineTable;
 pub use mender::{MAX_ROUNDS, Mender, Repair, Setting, Stuck};
 
+/// The name of every rule, as reports give it.
+pub fn rule_names() -> impl Iterator<Item = &'static str> {
+    rules::RULES.iter().map(|rule| rule.name)
+}
+
 /// The user's bytes as one line that is safe to print, cut short if they are long.
 pub fn printable(text: &[u8]) -> String {
     const LONGEST: usize = 160;

@@ -85,6 +85,11 @@ impl Farm {
         Self { coordinator, url, program }
     }
 
+    /// Where the status page is, if the coordinator was told to serve it.
+    pub fn http_url(&self) -> String {
+        self.coordinator.machine.read("node.out").lines().nth(1).expect("a second line").into()
+    }
+
     /// A cold machine that compiles only on this farm, unless it fails.
     pub fn machine(&self) -> Machine {
         Machine::new(&self.program).with("PTXFARM_COORDINATOR", &self.url).with("PTXFARM_JOBS", "0")

@@ -8,6 +8,7 @@ mod process;
 mod samples;
 mod stand_ins;
 mod tools;
+mod web;
 mod workshop;
 
 pub use callers::{Reach, c_caller, python_caller};
@@ -18,4 +19,5 @@ pub use process::{Running, checked, eventually, is_alive, signal};
 pub use samples::{edit_one_kernel, feature_ptx, small_kernels};
 pub use stand_ins::{DriverCall, built_once, driver_calls, stand_in_libraries};
 pub use tools::{corpus, cuobjdump, downloads, nvcc, ptxas, workspace};
+pub use web::{Browser, curl};
 pub use workshop::Workshop;

@@ -119,6 +119,10 @@ impl Fleet {
         self.workers.get(&id)
     }
 
+    pub(super) fn sum(&self, amount: impl Fn(&Worker) -> u64) -> u64 {
+        self.workers.values().map(amount).sum()
+    }
+
     pub(super) fn ids(&self, wanted: impl Fn(&Worker) -> bool) -> Vec<WorkerId> {
         self.workers.iter().filter(|(_, worker)| wanted(worker)).map(|(&id, _)| id).collect()
     }

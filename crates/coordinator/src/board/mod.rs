@@ -3,7 +3,9 @@
 
 mod fleet;
 mod jobs;
+mod ledger;
 mod queue;
+mod ranking;
 mod sessions;
 mod views;
 mod workers;
@@ -20,7 +22,9 @@ use tokio::sync::{mpsc, oneshot};
 use tonic::Status;
 
 use self::fleet::Fleet;
+use self::ledger::Ledger;
 use self::queue::{Queue, Ticket};
+pub(crate) use self::views::Readings;
 use crate::coordinator::Room;
 
 pub(crate) type SessionId = u64;
@@ -86,6 +90,7 @@ pub(crate) struct Board {
     drained_nodes: HashSet<String>,
     load_checks: HashMap<u64, (WorkerId, oneshot::Sender<LoadCheckReply>)>,
     totals: Totals,
+    ledger: Ledger,
     max_jobs: usize,
     last_number: u64,
     started: Instant,
@@ -102,6 +107,7 @@ impl Board {
             drained_nodes: HashSet::new(),
             load_checks: HashMap::new(),
             totals: Totals::default(),
+            ledger: Ledger::new(),
             max_jobs,
             last_number: 0,
             started: Instant::now(),

@@ -9,8 +9,8 @@ use ptxfarm_home::Home;
 
 use crate::context::{Context, block_on, daemon_of, serve};
 
-/// A log that has grown past this is started afresh by the next daemon.
-const MAX_LOG_BYTES: u64 = 1 << 20;
+/// A log that has grown past this is set aside, in place of the one before it.
+const MAX_LOG_BYTES: i64 = 4 << 20;
 
 pub fn run() -> Result<()> {
     let listener = UnixListener::from(io::stdin().as_fd().try_clone_to_owned()?);
@@ -21,17 +21,24 @@ pub fn run() -> Result<()> {
     let Context { home, config } = Context::load()?;
     // A home that cannot be written is no reason not to share the cores.
     let _ = send_stderr_to_log(&home);
-    super::serve::start_logging();
+    let log_home = home.clone();
+    crate::logging::start(move || log(&log_home));
     Ok(serve(ptxfarm_daemon::serve(home, config, listener))??)
+}
+
+fn log(home: &Home) -> io::StderrLock<'static> {
+    let log = io::stderr().lock();
+    if rustix::fs::fstat(&log).is_ok_and(|file| file.st_size > MAX_LOG_BYTES) {
+        let _ = fs_err::rename(home.log_file(), home.log_file().with_added_extension("old"));
+        let _ = send_stderr_to_log(home);
+    }
+    log
 }
 
 fn send_stderr_to_log(home: &Home) -> io::Result<()> {
     let path = home.log_file();
     fs_err::create_dir_all(path.with_file_name(""))?;
     let log = fs_err::OpenOptions::new().append(true).create(true).open(path)?;
-    if log.metadata()?.len() > MAX_LOG_BYTES {
-        log.set_len(0)?;
-    }
     Ok(rustix::stdio::dup2_stderr(log.file())?)
 }
 

@@ -6,8 +6,9 @@ use std::time::SystemTime;
 use anyhow::Result;
 use ptxfarm_home::Home;
 use ptxfarm_model::{Record, Report, Route};
+use ptxfarm_ptx::demangled;
 
-use crate::display::{count, demangled, inert, seconds};
+use crate::display::{count, inert, seconds};
 
 /// Template instantiations run to thousands of characters; `--json` has them whole.
 const MAX_NAME_CHARS: usize = 160;

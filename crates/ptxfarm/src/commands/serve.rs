@@ -11,6 +11,7 @@ use ptxfarm_worker::Worker;
 use tokio::signal::unix::{SignalKind, signal};
 
 use crate::context::{Context, serve};
+use crate::logging;
 
 #[derive(clap::Args)]
 pub struct CoordinatorArgs {
@@ -20,6 +21,9 @@ pub struct CoordinatorArgs {
     /// Where to serve gRPC [default: 127.0.0.1:7600]
     #[arg(long, value_name = "ADDR")]
     listen: Option<SocketAddr>,
+    /// Where to serve the status page, /metrics and /healthz [default: nowhere]
+    #[arg(long, value_name = "ADDR")]
+    http: Option<SocketAddr>,
     /// Where to keep the store [default: `coordinator` in the home]
     #[arg(long, value_name = "DIR")]
     data: Option<PathBuf>,
@@ -51,14 +55,18 @@ pub fn coordinator(args: CoordinatorArgs) -> Result<()> {
     let file = args.config.as_deref().map(ptxfarm_coordinator::Config::read);
     let mut config = file.transpose()?.unwrap_or_default();
     config.listen = args.listen.unwrap_or(config.listen);
+    config.http = args.http.or(config.http);
     config.data = args.data.or(config.data);
     config.insecure |= args.insecure;
-    start_logging();
+    logging::start(io::stderr);
     serve(async {
         let mut signals = Signals::new()?;
         let server = Server::bind(config, &Home::from_env()?).await?;
-        writeln!(io::stdout(), "{}", server.url()?)?;
-        tracing::info!(url = server.url()?, "serving");
+        let (url, http) = (server.url()?, server.http_url()?);
+        // In one write, since a script may read the first line and close the pipe.
+        let lines: String = [&url].into_iter().chain(&http).flat_map(|url| [url, "\n"]).collect();
+        io::stdout().write_all(lines.as_bytes())?;
+        tracing::info!(url, http, "serving");
         Ok(server.serve(signals.next()).await?)
     })?
 }
@@ -71,7 +79,7 @@ pub fn worker(args: WorkerArgs) -> Result<()> {
     config.slots = args.slots.or(config.slots);
     config.name = args.name.or(config.name);
     config.install |= args.install;
-    start_logging();
+    logging::start(io::stderr);
     serve(async {
         let mut signals = Signals::new()?;
         let worker = Worker::new(config, &context.home, &context.config).await?;
@@ -86,10 +94,6 @@ pub fn worker(args: WorkerArgs) -> Result<()> {
             () = drain_then_quit => Ok(()),
         }
     })?
-}
-
-pub fn start_logging() {
-    tracing_subscriber::fmt().with_writer(io::stderr).log_internal_errors(false).init();
 }
 
 /// SIGTERM and SIGINT.

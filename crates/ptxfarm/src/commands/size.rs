@@ -6,8 +6,9 @@ use std::path::PathBuf;
 use anyhow::Result;
 use bytesize::ByteSize;
 use ptxfarm_image::size::{Limit, LimitName, Share, Sizes, measure};
+use ptxfarm_ptx::demangled;
 
-use crate::display::{count, demangled, inert, table};
+use crate::display::{count, inert, table};
 
 #[derive(clap::Args)]
 pub struct Args {

@@ -10,6 +10,7 @@ mod farm_faults;
 mod farm_security;
 mod faults;
 mod large_images;
+mod monitoring;
 mod repair;
 mod replays;
 mod splitting;
