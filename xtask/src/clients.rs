@@ -23,7 +23,7 @@ const CASES: &[Case] = &[
     ("cmake-nvcc-12.6", |_| Ok(cmake(&nvcc_12(), ""))),
     ("sccache-nvcc-13.0", |_| Ok(under_sccache(&nvcc()))),
     ("sccache-nvcc-12.6", |_| Ok(under_sccache(&nvcc_12()))),
-    ("ccache-nvcc-13.0", |_| Ok(cmake(&nvcc(), "ccache"))),
+    ("ccache-nvcc-13.0", |_| Ok(under_ccache(&nvcc()))),
     ("clang-19", clang),
     ("dpcpp-2025.3", dpcpp),
     ("triton-3.9", |_| Ok(triton())),
@@ -55,7 +55,7 @@ fn check((name, script): Case) -> Result<()> {
     let script = format!("rm -rf out work; mkdir out work\n{}", script(&machine)?);
     let build = |mut shell: Command| -> Result<_> {
         let earlier = machine.reports().len();
-        checked(shell.args(["-euc", &script]).env("CCACHE_DIR", machine.path("work/ccache")));
+        checked(shell.args(["-euc", &script]));
         Ok((device_code(&machine)?, machine.reports().split_off(earlier)))
     };
 
@@ -126,14 +126,27 @@ fn optimised_calls(nvcc: &str) -> String {
 
 fn under_sccache(nvcc: &Path) -> String {
     let sccache = quoted(&tools::from_pip("sccache"));
+    let nvcc = format!("{sccache} {}", quoted(nvcc));
     // No -G: sccache's temporary folder would enter the PTX, and no two builds would be equal.
     // The server is usually older than the run, and has none of its variables.
     format!(
         "export SCCACHE_DIR=\"$PWD/work/sccache\" SCCACHE_SERVER_UDS=\"$PWD/work/sccache.sock\"
          stop() {{ {sccache} --stop-server; }}; trap stop EXIT
          env -u NVCC_APPEND_FLAGS -u PTXFARM_HOME -u PTXFARM_REPORT {sccache} --start-server
-         {}",
-        optimised_calls(&format!("{sccache} {}", quoted(nvcc)))
+         {}
+         {nvcc} -c helper.cu -o out/helper.o -arch=sm_90 -rdc=true
+         {sccache} --show-stats | grep 'Cache hits (CUBIN)'",
+        optimised_calls(&nvcc)
+    )
+}
+
+fn under_ccache(nvcc: &Path) -> String {
+    format!(
+        "export CCACHE_DIR=\"$PWD/work/ccache\"
+         {}
+         touch helper.cu; cmake --build work/build
+         ccache --print-stats | grep '_cache_hit.[1-9]'",
+        cmake(nvcc, "ccache")
     )
 }
 

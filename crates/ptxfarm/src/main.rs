@@ -13,7 +13,6 @@ use std::path::Path;
 use std::process::ExitCode;
 
 use clap::Parser;
-use ptxfarm_client as assemble;
 
 /// A GPU compile farm that stands in for NVIDIA's ptxas.
 #[derive(Parser)]

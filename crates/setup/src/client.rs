@@ -88,7 +88,7 @@ fn asked_of_clang(pid: u32) -> Option<PathBuf> {
     let folders = env::var_os("COMPILER_PATH")?;
     let others = env::split_paths(&folders).filter(|folder| !is_shim(&folder.join("ptxas")));
     let mut clang = Command::new(program);
-    clang.arg0(words.next()?).args(words).arg("-###").stdin(Stdio::null());
+    clang.arg0(words.next()?).arg("-###").args(words).stdin(Stdio::null());
     let commands = clang.env("COMPILER_PATH", env::join_paths(others).ok()?).output().ok()?.stderr;
     let mut words = (commands.lines().flat_map(shlex::bytes::Shlex::new))
         .map(|word| PathBuf::from(OsString::from_vec(word)));

@@ -6,6 +6,7 @@ use std::os::unix::fs::{PermissionsExt, symlink};
 use std::path::{Path, PathBuf};
 
 use ptxfarm_home::{Home, Rendezvous};
+use rustix::fs::{StatVfsMountFlags, statvfs};
 
 use crate::Client;
 
@@ -24,9 +25,10 @@ pub(crate) struct Shims<'a> {
 impl<'a> Shims<'a> {
     pub(crate) fn new(home: &Home, program: &'a Path) -> io::Result<Self> {
         let in_home = home.path().join("shims");
-        let usable = survives_splitting(&in_home) && fs_err::create_dir_all(&in_home).is_ok();
+        let usable = survives_splitting(&in_home) && make_for_programs(&in_home).is_ok();
         let parent = if usable { in_home } else { Rendezvous::of(home)?.shims() };
-        Ok(Self { folder: parent.join(short_digest(program)), program })
+        make_for_programs(&parent)?;
+        Ok(Self { folder: parent.join(short_digest(&[program])), program })
     }
 
     /// The shim that stands for `client`'s own ptxas.
@@ -43,7 +45,7 @@ impl<'a> Shims<'a> {
         }
         // It keeps the name that it was given by, which enters its output.
         let ptxas = std::path::absolute(ptxas)?;
-        let toolkit = self.folder.join(short_digest(&ptxas));
+        let toolkit = self.folder.join(short_digest(&[&ptxas, &real]));
         let bin = toolkit.join("bin");
         let shim = self.write(&bin, &ptxas)?;
         if let Some(real_bin) = real.parent().filter(|folder| folder.ends_with("bin")) {
@@ -95,6 +97,17 @@ fn survives_splitting(path: &Path) -> bool {
     path.to_str().is_some_and(|path| path.chars().all(is_plain))
 }
 
+/// A shim that cannot be run would fail the build.
+fn make_for_programs(folder: &Path) -> io::Result<()> {
+    fs_err::create_dir_all(folder)?;
+    if statvfs(folder)?.f_flag.contains(StatVfsMountFlags::NOEXEC) {
+        let why =
+            format!("{} is mounted noexec; set PTXFARM_HOME to another folder", folder.display());
+        return Err(io::Error::other(why));
+    }
+    Ok(())
+}
+
 fn link_into(folder: &Path, targets: impl Iterator<Item = PathBuf>) -> io::Result<()> {
     for target in targets.filter(|target| target.exists()) {
         match symlink(&target, folder.join(target.file_name().unwrap_or_default())) {
@@ -109,6 +122,7 @@ fn quoted(path: &Path) -> io::Result<Vec<u8>> {
     Ok(shlex::bytes::try_quote(path.as_os_str().as_bytes()).map_err(io::Error::other)?.into())
 }
 
-fn short_digest(path: &Path) -> String {
-    blake3::hash(path.as_os_str().as_bytes()).to_hex()[..12].into()
+fn short_digest(paths: &[&Path]) -> String {
+    let paths = bstr::join("\0", paths.iter().map(|path| path.as_os_str().as_bytes()));
+    blake3::hash(&paths).to_hex()[..12].into()
 }

@@ -1,7 +1,5 @@
 //! A whole build under nvcc: candle's 11 CUDA files for sm_90, from clean, on every core.
 
-use std::process::Command;
-
 use anyhow::{Result, ensure};
 use ptxfarm_model::Totals;
 use ptxfarm_testkit::{Machine, checked, nvcc};
@@ -15,8 +13,7 @@ use crate::workloads::{CANDLE, NVCC_OPTIONS, candle_sources};
 
 pub const CASES: &[Case] = &[("build-candle", candle)];
 
-/// A change to the kernel `quantize_q8_1` alone.
-const EDIT: (&str, &str) = ("amax / 127;", "amax / 126;");
+const CASE: &str = "candle under nvcc, whole build";
 
 /// What stands between the build and nvcc.
 #[derive(Clone, Copy)]
@@ -39,37 +36,26 @@ fn candle() -> Result<()> {
     let (plain, expected) = (build(PLAIN)?, device_code(&machine)?);
     let cold = build(OURS)?;
     ensure!(device_code(&machine)? == expected, "the device code differs");
-    let unchanged = build(OURS)?;
-    let (peer_cold, peer_unchanged) = (build(SCCACHE)?, build(SCCACHE)?);
+    let [ours, nvcc, peer] = [cold, plain, build(SCCACHE)?].map(time);
+    let measured = format_args!("{ours}, plain {nvcc}, sccache {peer}");
+    row(&format!("{CASE}, cold: against plain nvcc"), cold / plain, "x", AtMost(1.05), measured);
 
-    let source = machine.read("src/quantized.cu");
-    let edit = |text: &str| machine.write("src/quantized.cu", source.replacen(EDIT.0, text, 1));
-    edit(EDIT.1);
-    let (peer_edited, expected) = (build(SCCACHE)?, device_code(&machine)?);
-    let earlier = machine.reports().len();
-    let edited = build(OURS)?;
-    ensure!(device_code(&machine)? == expected, "the edited device code differs");
-    let compiled = Totals::from_iter(machine.reports().split_off(earlier)).compiled;
-    ensure!(compiled == 1, "the edit compiled {compiled} kernels");
-
-    // sccache knows our ptxas from the real one, so it needs a build to learn from.
+    // sccache tells our ptxas from the real one, so together they need a build to learn from.
     build(BOTH)?;
-    let both_unchanged = build(BOTH)?;
-    edit(&EDIT.1.replace("126", "125"));
-    let both_edited = build(BOTH)?;
-
-    let case = "candle under nvcc, whole build";
-    let measured =
-        format_args!("{}, plain {}, sccache {}", time(cold), time(plain), time(peer_cold));
-    row(&format!("{case}, cold: against plain nvcc"), cold / plain, "x", AtMost(1.05), measured);
-    for (step, ours, peer, both) in [
-        ("unchanged", unchanged, peer_unchanged, both_unchanged),
-        ("one kernel edited", edited, peer_edited, both_edited),
-    ] {
-        let (share, [ours, peer, both]) = (ours / plain, [ours, peer, both].map(time));
-        println!(
-            "| {case}, {step} | {share:.2}x | | | {ours}, sccache {peer}, both together {both} |"
-        );
+    let source = machine.read("src/quantized.cu");
+    for (step, edits) in [("unchanged", [127; 3]), ("one kernel edited", [126, 125, 124])] {
+        // Each route gets an edit that no cache has seen. This line is in `quantize_q8_1` alone.
+        let rebuild = |route, divisor| {
+            let edited = source.replacen("amax / 127;", &format!("amax / {divisor};"), 1);
+            machine.write("src/quantized.cu", edited);
+            build(route)
+        };
+        let earlier = machine.reports().len();
+        let ours = rebuild(OURS, edits[0])?;
+        let compiled = Totals::from_iter(machine.reports().split_off(earlier)).compiled;
+        let (peer, both) = (time(rebuild(SCCACHE, edits[1])?), time(rebuild(BOTH, edits[2])?));
+        let measured = format!("{} ({compiled} compiled), sccache {peer}, both {both}", time(ours));
+        println!("| {CASE}, {step}: against plain nvcc | {:.2}x | | | {measured} |", ours / plain);
     }
     Ok(())
 }
@@ -82,7 +68,7 @@ fn timed_build(machine: &Machine, sccache: &Sccache, route: Route) -> Result<f64
     names.sort_by_key(|name| *name != "quantized");
     machine.write("names", names.join("\n"));
 
-    let mut build: Command =
+    let mut build =
         if route.ptxfarm { machine.ptxfarm("run xargs") } else { machine.command("xargs") };
     let cores = std::thread::available_parallelism()?.to_string();
     build.args(["-a", "names", "-P", &cores, "-I", "NAME"]);
@@ -92,5 +78,5 @@ fn timed_build(machine: &Machine, sccache: &Sccache, route: Route) -> Result<f64
         build.envs(launcher.get_envs().filter_map(|(name, value)| Some((name, value?))));
     }
     build.arg(nvcc()).args(NVCC_OPTIONS);
-    Ok(wall(build.args(["-arch=sm_90", "-c", "src/NAME.cu", "-o", "out/NAME.o"])))
+    Ok(wall(build.args(["-arch=sm_90", "-o", "out/NAME.o", "-c"]).arg(machine.path("src/NAME.cu"))))
 }

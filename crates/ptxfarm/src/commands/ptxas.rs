@@ -9,13 +9,12 @@ use std::process::{Command, ExitCode};
 
 use anyhow::{Context as _, Result};
 use bytes::Bytes;
-use ptxfarm_client::read_module;
+use ptxfarm_client::{Assembler, read_module};
 use ptxfarm_model::{RepairLevel, Report};
 use ptxfarm_toolchain::find::{LEADS_BACK_STATUS, UNDER_DAEMON};
 use ptxfarm_toolchain::{CommandLine, Input};
 use rustix::fs::{MemfdFlags, memfd_create};
 
-use crate::assemble::Assembler;
 use crate::context::{Context, block_on};
 use crate::rescue::{Ending, Rescue};
 

@@ -6,16 +6,20 @@ use std::os::unix::process::ExitStatusExt;
 use std::process::{ExitCode, ExitStatus};
 
 use anyhow::Result;
-use futures::StreamExt;
+use futures::{StreamExt, stream};
 use ptxfarm_home::Reports;
 use ptxfarm_model::Totals;
-use rustix::process::{Pid, Signal, kill_process};
+use rustix::process::{Pid, Signal, getpid, kill_process};
 use tokio::process::{Child, Command};
 use tokio::signal::unix::{SignalKind, signal};
 
 use super::env::Setup;
 use crate::context::{Context, block_on};
 use crate::display::{count, totals};
+
+/// What terminals, CI runners and Slurm send to a job.
+const PASSED_ON: [Signal; 6] =
+    [Signal::HUP, Signal::INT, Signal::QUIT, Signal::TERM, Signal::USR1, Signal::USR2];
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -53,7 +57,18 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     if let Some(reports) = reports.filter(|_| !args.quiet) {
         let _ = writeln!(io::stderr(), "ptxfarm: {}", summary(&reports.read().collect()));
     }
-    Ok((status.code().or(status.signal().map(|signal| 128 + signal)).unwrap_or(1) as u8).into())
+    Ok(end_as(status))
+}
+
+/// A shell stops a script after Ctrl-C only if the command died of the signal, so then we do too.
+#[expect(unsafe_code)]
+fn end_as(status: ExitStatus) -> ExitCode {
+    if status.signal() == Some(libc::SIGINT) {
+        // SAFETY: the default action needs no handler, and nothing waits for ours any more.
+        unsafe { libc::signal(libc::SIGINT, libc::SIG_DFL) };
+        let _ = kill_process(getpid(), Signal::INT);
+    }
+    (status.code().or(status.signal().map(|signal| 128 + signal)).unwrap_or(1) as u8).into()
 }
 
 fn lead_to_us(command: &mut Command, setup: &Setup, context: &Context) -> Result<Reports> {
@@ -65,16 +80,11 @@ fn lead_to_us(command: &mut Command, setup: &Setup, context: &Context) -> Result
 
 /// Waits for `child`, and passes on the signals that are sent to us alone.
 async fn wait_for(mut child: Child) -> io::Result<ExitStatus> {
-    let listeners =
-        [Signal::HUP, Signal::INT, Signal::QUIT, Signal::TERM, Signal::USR1, Signal::USR2].map(
-            |kind| {
-                let mut listener = signal(SignalKind::from_raw(kind.as_raw()))?;
-                Ok(futures::stream::poll_fn(move |task| listener.poll_recv(task))
-                    .map(move |()| kind))
-            },
-        );
-    let mut signals =
-        futures::stream::select_all(listeners.into_iter().collect::<io::Result<Vec<_>>>()?);
+    let mut signals = stream::SelectAll::new();
+    for kind in PASSED_ON {
+        let mut listener = signal(SignalKind::from_raw(kind.as_raw()))?;
+        signals.push(stream::poll_fn(move |waker| listener.poll_recv(waker)).map(move |()| kind));
+    }
     let pid = child.id().and_then(|pid| Pid::from_raw(pid as i32));
     let on_terminal = io::stdin().is_terminal() || io::stderr().is_terminal();
     loop {

@@ -1,6 +1,7 @@
 //! `run` and `env`. The slow clients are in `cargo xtask clients`.
 
 use std::os::unix::fs::symlink;
+use std::os::unix::process::ExitStatusExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
@@ -175,6 +176,20 @@ fn xla_gets_a_whole_toolkit_and_keeps_its_other_flags() {
 }
 
 #[test]
+fn a_link_that_moves_to_another_toolkit_is_followed() {
+    let mut machine = machine();
+    machine.set("XLA_FLAGS", format!("--xla_gpu_cuda_data_dir={}", machine.path("cuda").display()));
+    for name in ["old", "new"] {
+        machine.write_program(&format!("{name}/bin/ptxas"), "");
+        machine.write(&format!("{name}/version"), name);
+        let _ = std::fs::remove_file(machine.path("cuda"));
+        symlink(name, machine.path("cuda")).unwrap();
+        let seen = checked(&mut under_run(&machine, r#"cat "${XLA_FLAGS#*=}/version""#));
+        assert_eq!(seen.stdout, name.as_bytes());
+    }
+}
+
+#[test]
 fn env_gives_what_run_gives_and_can_be_repeated() {
     let machine = machine()
         .with("PATH", path_with("12.9"))
@@ -227,6 +242,9 @@ fn run_ends_as_its_command_does() {
     let status = |command: &mut Command| command.output().unwrap().status.code();
     assert_eq!(status(&mut under_run(&machine, "exit 7")), Some(7));
     assert_eq!(status(&mut under_run(&machine, "kill -KILL $$")), Some(137));
+    let interrupt = "import os, signal; signal.signal(2, signal.SIG_DFL); os.kill(os.getpid(), 2)";
+    let interrupted = machine.ptxfarm("run -q python3 -c").arg(interrupt).status().unwrap();
+    assert_eq!(interrupted.signal(), Some(Signal::INT.as_raw()));
     assert_eq!(status(&mut machine.ptxfarm("run no-such-program")), Some(127));
     assert_eq!(machine.stdout("run printf %s --quiet -- --help"), "--quiet----help");
 
