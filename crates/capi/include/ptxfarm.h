@@ -2,7 +2,8 @@
  *
  * There is nothing to set up. Settings are read on each call, as the ptxfarm command reads them.
  * Any thread may call, and so may the child of a fork: between calls the library holds no thread,
- * descriptor or lock, and it installs no signal handler. Repairs are announced on stderr.
+ * connection or lock, and it installs no signal handler. The first call opens two close-on-exec
+ * descriptors, which the program must leave open. Repairs are announced on stderr.
  */
 #ifndef PTXFARM_H
 #define PTXFARM_H

@@ -22,7 +22,7 @@ use crate::{Assembler, Context, Daemon};
 
 /// Compiles PTX through the local daemon, and through ptxas itself if there is no daemon to be had.
 ///
-/// It holds no thread, socket or lock between calls, so threads may share one and a forked child
+/// It holds no thread, connection or lock between calls, so threads may share one and a forked child
 /// may go on using it.
 #[derive(Clone, Debug)]
 pub struct Client {
