@@ -157,6 +157,7 @@ impl Steps {
 
     fn of_ours(work: &Workshop) -> Result<Self> {
         let steps = Self::of(work, "ptxfarm link -v --")?;
+        expect(&steps.summary, " 0 with images through clang")?;
         within_our_memory(steps.peak_kibibytes)?;
         Ok(steps)
     }

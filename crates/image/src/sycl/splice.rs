@@ -35,13 +35,13 @@ impl<'a> Placeholder<'a> {
     /// Odd, so that alignment parts each one's end from the next one's start.
     const LEN: usize = 31;
 
-    /// Distinct for each `row`, or LLVM could fold two into one.
+    /// Distinct for each `row`, or LLVM could fold two into one. Never with a zero byte, or it
+    /// could take one for a C string and give it a section of its own.
     pub fn new(row: usize, image: &'a Hashed) -> Self {
-        let mut bytes = [0; Placeholder::LEN];
         let mut source = blake3::Hasher::new();
-        source.update(&row.to_le_bytes()).update(image.digest.as_bytes());
-        source.finalize_xof().fill(&mut bytes);
-        bytes[0] = b'P';
+        let digits =
+            source.update(&row.to_le_bytes()).update(image.digest.as_bytes()).finalize().to_hex();
+        let bytes = std::array::from_fn(|index| digits.as_bytes()[index]);
         Self { bytes, image }
     }
 }
@@ -216,4 +216,18 @@ fn records<'a, T: object::Pod>(
 ) -> Result<impl Iterator<Item = (u64, &'a T)> + use<'a, T>, Obstacle> {
     let records: &[T] = table.data_as_array(LE, file).map_err(|_| UNREADABLE)?;
     Ok((table.sh_offset(LE)..).step_by(size_of::<T>()).zip(records))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn placeholders_for_one_image_differ_and_hold_no_zero() {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        let image = Hashed::of(&File::open(file.path()).unwrap()).unwrap();
+        let all: HashSet<_> = (0..2000).map(|row| Placeholder::new(row, &image).bytes).collect();
+        assert_eq!(all.len(), 2000);
+        assert!(all.iter().all(|bytes| !bytes.contains(&0)));
+    }
 }
