@@ -4,6 +4,7 @@ mod bench;
 mod clients;
 mod demo;
 mod dice;
+mod differential;
 mod dist;
 mod gpu_check;
 mod large;
@@ -32,6 +33,8 @@ enum Task {
     Dist(dist::Args),
     /// On a real GPU, run kernels from merged cubins and every JIT path, and check their answers
     GpuCheck,
+    /// Compare with the real ptxas for every toolchain, target family and mode
+    Differential(differential::Args),
     /// Link and pack gigabytes of device code, beside the plain builds that fail
     Large(large::Args),
 }
@@ -45,6 +48,7 @@ fn main() -> anyhow::Result<()> {
         Task::Network => network::run(),
         Task::Dist(args) => dist::run(&args),
         Task::GpuCheck => gpu_check::run(),
+        Task::Differential(args) => differential::run(&args),
         Task::Large(args) => large::run(&args),
     }
 }

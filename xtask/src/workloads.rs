@@ -53,7 +53,8 @@ pub fn candle_sources() -> Result<PathBuf> {
 
 /// The PTX of `source` for `arch`, as `<name>.ptx` in a folder named for `arch` and `options`.
 pub fn ptx(source: &Path, name: &str, arch: &str, options: &[&str]) -> Result<PathBuf> {
-    let folder = downloads().join("workloads").join([arch, &options.concat()].concat());
+    let named: String = options.iter().copied().filter(|it| !it.starts_with("-I")).collect();
+    let folder = downloads().join("workloads").join([arch, &named].concat());
     let built = folder.join(format!("{name}.ptx"));
     if !built.exists() {
         eprintln!("Building {}", built.display());

@@ -11,11 +11,13 @@ pub(crate) const PARAMETER_BANK: u8 = 0x0a;
 pub(crate) const EXTERNS: u8 = 0x0f;
 const FRAME_SIZE: u8 = 0x11;
 pub(crate) const MIN_STACK_SIZE: u8 = 0x12;
+pub(crate) const REGISTER_LIMIT: u8 = 0x1b;
 const CALL_STACK_SIZE: u8 = 0x1e;
 pub(crate) const MAX_STACK_SIZE: u8 = 0x23;
-const REGISTER_COUNT: u8 = 0x2f;
+pub(crate) const REGISTER_COUNT: u8 = 0x2f;
 pub(crate) const INDIRECT_BRANCHES: u8 = 0x34;
 const RESERVED_SHARED_SIZE: u8 = 0x42;
+pub(crate) const INSTRUCTION_SET_VERSION: u8 = 0x5f;
 
 /// A function's attributes whose payload is only sizes, flags and offsets into its own code.
 const SELF_CONTAINED: &[u8] = &[

@@ -35,9 +35,13 @@ pub(crate) enum Stage {
     AddressTable,
     SharedBase,
     Extern,
+    /// The attributes of a function that is no kernel.
+    Attributes,
     Constants,
     /// Where ptxas 12.9 makes `.nv.compat`, in the first function.
     Compatibility,
+    /// The symbol of a function that is called before it is compiled.
+    Forward,
     Tail,
     Trailer,
 }
@@ -45,7 +49,7 @@ pub(crate) enum Stage {
 impl Stage {
     /// Whether every piece that needs such a symbol has a copy.
     pub fn is_first_use(self) -> bool {
-        matches!(self, Self::SharedBase | Self::Extern)
+        matches!(self, Self::SharedBase | Self::Extern | Self::Forward)
     }
 }
 
@@ -61,6 +65,7 @@ pub(crate) enum Format {
     Code,
     Attributes,
     CallGraph,
+    Prototypes,
     CallFrames,
     SourceLines,
     PtxLines,
@@ -76,8 +81,24 @@ pub(crate) const COMPATIBILITY: &str = ".nv.compat";
 /// Where static shared memory starts. The first function to name a shared variable makes it.
 pub(crate) const SHARED_BASE: &str = ".nv.reservedSmem.cap";
 /// The symbols that ptxas makes along with the variables.
-pub(crate) const RESERVED_SYMBOLS: [&str; 2] =
-    [".nv.reservedSmem.offset0", "__nv_reservedSMEM_offset_0_alias"];
+pub(crate) const RESERVED_SYMBOLS: [&str; 10] = [
+    ".nv.reservedSmem.offset0",
+    "__nv_reservedSMEM_offset_0_alias",
+    "__UDT",
+    "__UDT_CANONICAL",
+    "__UDT_END",
+    "__UDT_OFFSET",
+    "__UFT",
+    "__UFT_CANONICAL",
+    "__UFT_END",
+    "__UFT_OFFSET",
+];
+/// Names for what is in a kernel's constant banks. Many kernels can each have such a symbol.
+pub(crate) const CONSTANTS: &str = "__ocg_const";
+pub(crate) const PARAMETERS: &str = "_param";
+pub(crate) const SPECIAL_REGISTERS: &str = "_SREG";
+/// Starts the name of one of ptxas's own routines in relocatable code.
+pub(crate) const ROUTINE_FUNCTION: &str = "__cuda_";
 /// Starts the name of a copy of one of ptxas's own routines. A module-wide count follows.
 pub(crate) const ROUTINE: &str = "$__internal_";
 
@@ -99,6 +120,7 @@ const MODULE_SECTIONS: &[(&str, Class, Stage, Format)] = &[
     (".nv.info", C::Metadata, S::Preamble, F::Attributes),
     (COMPATIBILITY, C::Metadata, S::Preamble, F::Opaque),
     (".nv.callgraph", C::Metadata, S::Trailer, F::CallGraph),
+    (".nv.prototype", C::Metadata, S::Trailer, F::Prototypes),
     (".nv.rel.action", C::Metadata, S::Trailer, F::Opaque),
     (".nv.constant3", C::Constants, S::Variables, F::Opaque),
     (".nv.constant.user", C::Constants, S::Variables, F::Opaque),
@@ -106,6 +128,7 @@ const MODULE_SECTIONS: &[(&str, Class, Stage, Format)] = &[
     (".nv.constant.pic", C::Constants, S::AddressTable, F::Opaque),
     (".nv.global.init", C::Data, S::Variables, F::Opaque),
     (".nv.global", C::Zeroed, S::Variables, F::Opaque),
+    (".nv_debug.shared", C::Zeroed, S::Variables, F::Opaque),
     (".nv.shared.reserved.0", C::Zeroed, S::Variables, F::Opaque),
 ];
 

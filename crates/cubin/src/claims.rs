@@ -4,6 +4,7 @@
 //! only "someone in my batch did". That bounds the merged value from above. It is bounded from
 //! below by each batch whose members are all still there. A merge goes ahead if the bounds meet.
 
+use std::borrow::Borrow;
 use std::collections::{BTreeSet, HashMap};
 
 use serde::{Deserialize, Serialize};
@@ -85,12 +86,12 @@ pub(crate) struct Claim {
 }
 
 /// The module's value of `property`, or `None` if no piece speaks of it.
-pub(crate) fn value(property: Property, pieces: &[Piece]) -> Option<u64> {
+pub(crate) fn value(property: Property, pieces: &[impl Borrow<Piece>]) -> Option<u64> {
     claims(property, pieces).map(|(_, claim)| claim.value).reduce(|a, b| property.join(a, b))
 }
 
 /// Checks that each [`value`] is proven.
-pub(crate) fn check(pieces: &[Piece], sm: u8) -> Result<()> {
+pub(crate) fn check(pieces: &[&Piece], sm: u8) -> Result<()> {
     let constants = value(Property::Constants, pieces);
     if claims(Property::Constants, pieces).any(|(_, claim)| Some(claim.value) != constants) {
         return misfit("their headers differ");
@@ -106,7 +107,7 @@ pub(crate) fn check(pieces: &[Piece], sm: u8) -> Result<()> {
 /// The pieces, other than `stale` ones, that claim more than is proven.
 fn doubts(
     property: Property,
-    pieces: &[Piece],
+    pieces: &[&Piece],
     stale: &BTreeSet<usize>,
     sm: u8,
 ) -> Option<Vec<usize>> {
@@ -126,9 +127,12 @@ fn doubts(
     (!doubts.is_empty()).then_some(doubts)
 }
 
-fn claims(property: Property, pieces: &[Piece]) -> impl Iterator<Item = (usize, &Claim)> {
+fn claims(
+    property: Property,
+    pieces: &[impl Borrow<Piece>],
+) -> impl Iterator<Item = (usize, &Claim)> {
     pieces.iter().enumerate().filter_map(move |(index, piece)| {
-        Some((index, piece.claims.iter().find(|claim| claim.property == property)?))
+        Some((index, piece.borrow().claims.iter().find(|claim| claim.property == property)?))
     })
 }
 

@@ -23,6 +23,8 @@ pub(crate) struct Identity {
     /// `e_ident`, `e_type`, `e_machine`, `e_version` and `e_entry`.
     pub start: [u8; 32],
     pub flags: u32,
+    /// `e_phentsize`, which is not always 0 where there are no segments.
+    pub segment_header_size: u16,
 }
 
 impl Identity {
@@ -147,8 +149,9 @@ impl<'a> Elf<'a> {
             return Err(Error::Malformed);
         }
         let (_segments, table) = (header.try_get_u64_le()?, header.try_get_u64_le()?);
-        let identity = Identity { start, flags: header.try_get_u32_le()? };
-        let _sizes = header.try_get_u64_le()?;
+        let (flags, _size) = (header.try_get_u32_le()?, header.try_get_u16_le()?);
+        let identity = Identity { start, flags, segment_header_size: header.try_get_u16_le()? };
+        let _more_sizes = header.try_get_u32_le()?;
         let (count, names) = (header.try_get_u16_le()?, header.try_get_u16_le()?);
 
         let first = SectionHeader::read(slice(file, table, SECTION_HEADER_SIZE as u64)?)?;

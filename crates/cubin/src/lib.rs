@@ -8,6 +8,7 @@
 //! [`fatbin`] reads and writes the containers that cubins are shipped in.
 
 mod attributes;
+mod calls;
 mod catalog;
 mod claims;
 mod compare;
@@ -21,7 +22,7 @@ mod take_apart;
 
 pub use compare::first_difference;
 pub use layout::Layout;
-pub use merge::merge;
+pub use merge::{Source, merge};
 pub use piece::{Frame, Piece, Translation};
 pub use take_apart::{Function, Pieces, take_apart};
 

@@ -83,6 +83,8 @@ enum Step {
     },
     Statement(u8),
     PrologueEnd,
+    /// One between the next row's advance of the line and its end.
+    PrologueEndInRow,
     /// An advance that no row follows at once.
     Advance(u32),
 }
@@ -97,7 +99,7 @@ impl Sequence {
         let Some(rest) = program.strip_prefix(&START) else { return unfamiliar("line sequence") };
         *program = rest;
         let mut steps = Vec::new();
-        let (mut line, mut advance) = (1u32, None);
+        let (mut line, mut advance, mut in_row) = (1u32, None, false);
         loop {
             let step = match program.try_get_u8()? {
                 special if special >= header.opcode_base => {
@@ -112,9 +114,11 @@ impl Sequence {
                 }
                 ADVANCE_LINE => {
                     line = line.wrapping_add(get_leb(program, true)?);
+                    in_row = true;
                     continue;
                 }
                 SET_FILE => Some(Step::File(get_leb(program, false)?)),
+                PROLOGUE_END if in_row => Some(Step::PrologueEndInRow),
                 PROLOGUE_END => Some(Step::PrologueEnd),
                 EXTENDED => match (program.try_get_u8()?, program.try_get_u8()?) {
                     (1, END_SEQUENCE) => None,
@@ -128,6 +132,7 @@ impl Sequence {
                 opcode => return unfamiliar(format!("line opcode {opcode}")),
             };
             steps.extend(advance.take().map(Step::Advance));
+            in_row = false;
             match step {
                 Some(step) => steps.push(step),
                 None => return Ok(Self { of_ptx, opcode_base: header.opcode_base, steps }),
@@ -137,11 +142,14 @@ impl Sequence {
 
     pub fn write(&self, to: &mut Vec<u8>) {
         to.extend(START);
-        let mut current = 1u32;
+        let (mut current, mut ends_prologue) = (1u32, false);
         for &step in &self.steps {
             match step {
                 Step::Row { line, advance } => {
                     self.write_row(line.wrapping_sub(current) as i32, advance, to);
+                    if std::mem::take(&mut ends_prologue) {
+                        to.insert(to.len() - 1, PROLOGUE_END);
+                    }
                     current = line;
                 }
                 Step::File(file) => {
@@ -157,6 +165,7 @@ impl Sequence {
                 }
                 Step::Statement(flag) => to.extend([EXTENDED, 2, IS_STATEMENT, flag]),
                 Step::PrologueEnd => to.push(PROLOGUE_END),
+                Step::PrologueEndInRow => ends_prologue = true,
                 Step::Advance(advance) => put_advance(advance, to),
             }
         }

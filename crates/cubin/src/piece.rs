@@ -22,6 +22,21 @@ pub struct Piece {
     pub(crate) claims: Vec<Claim>,
     /// How many of ptxas's own routines it has copies of. Their names count from 0.
     pub(crate) routines: u32,
+    /// In relocatable code: a digest of its code and its callees', and what it calls: routines, then
+    /// functions in the order in which ptxas turns to them.
+    pub(crate) code: [u8; 16],
+    pub(crate) calls: Vec<Call>,
+    /// Pairs of routines of which its text is known to need the first one earlier.
+    pub(crate) precedences: Vec<[Name; 2]>,
+    /// The size of its call frames before ptxas's last pass.
+    pub(crate) early_frame_size: u64,
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub(crate) struct Call {
+    pub name: Name,
+    /// The callee's digest, if it was compiled before the caller. In a recursion one is not.
+    pub code: Option<[u8; 16]>,
 }
 
 /// Everything in a cubin that belongs to no function: headers, notes and variables.
@@ -64,6 +79,8 @@ pub(crate) struct Symbol {
     pub entry: Entry,
     /// Its entry, at the same index, in the second instruction set's table.
     pub twin: Option<Entry>,
+    /// A function's signature, for the linker.
+    pub prototype: Option<Name>,
 }
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
@@ -113,6 +130,9 @@ pub(crate) enum Content {
     SectionNames,
     SymbolNames,
     Symbols,
+    /// `.symtab_shndx`
+    LargeIndexes,
+    Prototypes,
     PtxText,
 }
 
@@ -160,6 +180,8 @@ pub(crate) enum Hole {
     Section(Name),
     /// 64 bits, to which is added where this function's share of that section starts.
     Offset(Name),
+    /// 64 bits, to which is added every earlier function's [`Piece::early_frame_size`].
+    EarlyFrameOffset,
 }
 
 /// Carries what a piece says about its PTX over to another module, or to a neutral form and back.

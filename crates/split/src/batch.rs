@@ -1,29 +1,35 @@
 //! Writes the module that ptxas compiles for some of the units.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Write;
 
-use ptxfarm_ptx::{Lexer, Space, TokenKind};
+use ptxfarm_ptx::{ItemKind, Lexer, Space, TokenKind};
 
 use crate::module::{EntryId, SymbolId};
 use crate::plan::{Couplings, Plan, Reach};
+use crate::relocatable::{Limits, directives};
 
 /// Starts the name of a stub: a kernel that only makes a batch's [`Couplings`] the module's.
 pub(crate) const STUB_PREFIX: &str = "__ptxfarm_stub";
+/// Gives relocatable code a table of prototypes.
+const VISIBLE_STUB: &str = ".visible .func __ptxfarm_stub() { ret; }";
+/// One of these is declared first in relocatable code, and so compiled last.
+const LAST_KERNEL: &str = ".visible .entry __ptxfarm_stub_last() { ret; }";
+const LAST_FUNCTION: &str = ".visible .func __ptxfarm_stub_last() { ret; }";
 /// Starts a batch whose residue is not the module's, and so not worth keeping.
 pub(crate) const WITHOUT_RESIDUE: &[u8] = b"// Kernels only.\n";
 
 impl Plan {
     /// An ordinary module that holds these units, to be compiled with the plan's options.
-    ///
-    /// # Panics
-    ///
-    /// If an index is not a unit's.
+
     pub fn batch(&self, units: &[usize]) -> Vec<u8> {
         let units: BTreeSet<_> = units.iter().copied().collect();
-        let has_residue = units.iter().any(|&unit| !self.units()[unit].is_kernel);
-        let kernels: Vec<_> = units.iter().filter_map(|&unit| self.kernels.get(unit)).collect();
-        let stubs = self.stubs(&kernels, has_residue);
+        let has_residue = units.contains(&self.roots.len());
+        let kernels: Vec<_> = units.iter().filter_map(|&unit| self.roots.get(unit)).collect();
+        let stubs = match self.mode.relocatable {
+            true => self.relocatable_stubs(&kernels, has_residue),
+            false => self.stubs(&kernels, has_residue),
+        };
 
         let mut entries = self.common.clone();
         entries.extend(units.iter().flat_map(|&unit| &self.reach(unit).entries));
@@ -45,6 +51,12 @@ impl Plan {
                 .map_or(1, |&next| self.line_info.gap(&self.module, entry, next));
             batch.extend(self.module.text(entry));
             batch.extend(b" ".iter().chain(std::iter::repeat_n(&b'\n', gap)));
+            if self.mode.relocatable
+                && self.module.entries[entry].item.kind == ItemKind::AddressSize
+            {
+                let last = if self.couplings.has_kernel { LAST_KERNEL } else { LAST_FUNCTION };
+                batch.extend(last.bytes().chain(*b"\n"));
+            }
         }
         stubs.iter().rev().for_each(|stub| batch.extend(stub.as_bytes()));
         if !has_residue {
@@ -56,7 +68,7 @@ impl Plan {
     /// The stubs that a batch of `kernels` needs, in compile order.
     fn stubs(&self, kernels: &[&Reach], has_residue: bool) -> Vec<String> {
         let (module, wanted) = (&self.module, &self.couplings);
-        let own = Couplings::of(module, self.layout, kernels.iter().copied());
+        let own = Couplings::of(module, self.layout, self.mode, kernels.iter().copied());
         let needs_table = has_residue
             || own.externs().next().is_some()
             || kernels.iter().any(|kernel| kernel.names(module, Space::Global));
@@ -77,7 +89,26 @@ impl Plan {
         let calls =
             [&wanted.leading_externs[..]].into_iter().chain(wanted.trailing_externs.chunks(1));
         let named = calls.zip(0..).map(|(calls, number)| (format!("{STUB_PREFIX}{number}"), calls));
-        named.map(|(name, calls)| self.stub(&name, calls, file, label) + "\n").collect()
+        named.map(|(name, calls)| self.stub(&name, "", calls, file, label) + "\n").collect()
+    }
+
+    /// Stubs that put the batch's private functions under the limits of the absent kernels.
+    fn relocatable_stubs(&self, roots: &[&Reach], has_residue: bool) -> Vec<String> {
+        let own = Limits::of(&self.module, roots.iter().copied());
+        let functions: BTreeSet<_> = roots.iter().flat_map(|root| &root.symbols).copied().collect();
+        let mut absent = BTreeMap::<_, Vec<_>>::new();
+        for function in functions {
+            let present: BTreeSet<_> = own.on(function).collect();
+            for limits in self.limits.on(function).filter(|limits| !present.contains(limits)) {
+                absent.entry(limits).or_default().push(function);
+            }
+        }
+        let stubs = absent.iter().zip(0..).map(|((limits, calls), number)| {
+            self.stub(&format!("{STUB_PREFIX}{number}"), limits, calls, None, None)
+        });
+        let visible =
+            (has_residue && self.couplings.has_prototypes).then(|| VISIBLE_STUB.to_owned());
+        stubs.chain(visible).map(|stub| stub + "\n").collect()
     }
 
     /// Whether a kernel is exactly a stub, and so adds nothing of its own to the module.
@@ -86,21 +117,29 @@ impl Plan {
         let (name, locations) =
             (self.name(kernel.root), &self.module.entries[definition].locations);
         name.starts_with(STUB_PREFIX) && {
-            let externs: Vec<_> = kernel.externs(&self.module).collect();
+            let (calls, limits) =
+                (&self.module.entries[definition].uses, directives(&self.module, kernel.root));
+            let is_call = |&symbol: &SymbolId| !self.module.symbols[symbol].is_variable();
             let file = locations.places.first().map(|place| place.file);
             let label = locations.labels.first().map(|label| &self.module.ptx[label.clone()]);
-            self.stub(name, &externs, file, label).as_bytes() == self.module.text(definition)
+            let text = self.module.text(definition);
+            calls.iter().all(is_call)
+                && (text == self.stub(name, &limits, calls, file, label).as_bytes()
+                    || [VISIBLE_STUB, LAST_KERNEL, LAST_FUNCTION]
+                        .map(str::as_bytes)
+                        .contains(&text))
         }
     }
 
     fn stub(
         &self,
         name: &str,
+        limits: &str,
         calls: &[SymbolId],
         file: Option<u32>,
         label: Option<&[u8]>,
     ) -> String {
-        let mut stub = format!(".entry {name}()\n{{\n");
+        let mut stub = format!(".entry {name}()\n{limits}{{\n");
         if let Some(file) = file {
             _ = writeln!(stub, ".loc {file} 1 1");
             if let Some(label) = label.map(<[u8]>::escape_ascii) {
@@ -123,7 +162,8 @@ impl Plan {
         let (mut results, mut arguments) = (Vec::new(), Vec::new());
         let mut in_parameter = false;
         to.push_str("{\n");
-        for token in Lexer::within(&self.module.ptx, item.range.clone()).code() {
+        let header = item.range.start..item.body.as_ref().map_or(item.range.end, |body| body.start);
+        for token in Lexer::within(&self.module.ptx, header).code() {
             in_parameter |= token.is(".param") || token.is(".reg");
             match token.kind {
                 _ if !in_parameter => {}

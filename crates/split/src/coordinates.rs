@@ -59,7 +59,7 @@ impl<'a> Coordinates<'a> {
     pub fn new(plan: &'a Plan, unit: usize) -> Self {
         let entries = &plan.reach(unit).entries;
         // The residue's key covers its tags.
-        let tags = entries.iter().filter(|_| unit < plan.kernels.len());
+        let tags = entries.iter().filter(|_| unit < plan.roots.len());
         let tag = tags.filter_map(|&entry| plan.module.tag(entry)).next();
         let name = plan.name(plan.reach(unit).root);
         Self { plan, name, entries, tag, first_lines: OnceCell::new(), sources: OnceCell::new() }

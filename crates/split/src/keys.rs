@@ -8,7 +8,7 @@ use crate::module::{EntryId, SymbolId};
 use crate::plan::{Plan, Reach, Unit};
 
 /// Changes whenever a key's meaning or a part's encoding does.
-const FORMAT: &str = "ptxfarm split 2";
+const FORMAT: &str = "ptxfarm split 3";
 
 /// A hash of values, each of which says where it ends.
 pub(crate) struct Digest(Hasher);
@@ -54,7 +54,7 @@ struct Keys<'a> {
 impl Plan {
     pub(crate) fn make_units(&self) -> Vec<Unit> {
         let keys = Keys::new(self);
-        (0..self.kernels.len()).map(|unit| keys.kernel(unit)).chain([keys.residue()]).collect()
+        (0..self.roots.len()).map(|unit| keys.kernel(unit)).chain([keys.residue()]).collect()
     }
 }
 
@@ -62,7 +62,8 @@ impl<'a> Keys<'a> {
     fn new(plan: &'a Plan) -> Self {
         let module = &plan.module;
         let mut context = Digest::new();
-        context.text(FORMAT).text(plan.layout.name()).number(plan.line_info.has_locations.into());
+        context.text(FORMAT).text(plan.layout.name()).number(plan.mode.relocatable.into());
+        context.number(plan.line_info.has_locations.into());
         let directives = module.entries_of(|kind| {
             use ItemKind::{AddressSize, Pragma, Target, Version};
             matches!(kind, Version | Target | AddressSize | Pragma)
@@ -101,7 +102,7 @@ impl<'a> Keys<'a> {
         let (mut body, mut callees, mut arrangement) =
             (Digest::new(), Digest::new(), Digest::new());
         for &entry in &reach.entries {
-            let is_own = module.entries[entry].item.kind == ItemKind::Kernel;
+            let is_own = module.symbols[reach.root].entries.binary_search(&entry).is_ok();
             add(if is_own { &mut body } else { &mut callees }, entry);
             arrangement
                 .number(is_own.into())
@@ -109,6 +110,9 @@ impl<'a> Keys<'a> {
         }
         for pair in reach.entries.windows(2) {
             arrangement.number(plan.line_info.gap(module, pair[0], pair[1]));
+        }
+        for (index, &symbol) in reach.symbols.iter().enumerate() {
+            plan.limits.on(symbol).for_each(|limit| _ = callees.number(index).text(limit));
         }
         // ptxas sorts callees by name, and a name's tag is not in its digest.
         if coordinates.tag.is_some() {
@@ -128,14 +132,20 @@ impl<'a> Keys<'a> {
             }
         }
         let facets = [body, callees, globals, arrangement].map(|digest| digest.finish());
-        self.unit(plan.name(reach.root), true, reach, facets)
+        let is_kernel = module.symbols[reach.root].kind == ItemKind::Kernel;
+        self.unit(plan.name(reach.root), is_kernel, reach, facets)
     }
 
     fn residue(&self) -> Unit {
         let plan = self.plan;
         let mut arrangement = Digest::new();
-        arrangement.number(plan.couplings.has_inlining.into());
-        arrangement.number(plan.couplings.leading_externs.len());
+        arrangement
+            .text("residue")
+            .number(plan.couplings.has_inlining.into())
+            .number(plan.couplings.has_prototypes.into());
+        arrangement
+            .number(plan.couplings.has_kernel.into())
+            .number(plan.couplings.leading_externs.len());
         plan.couplings.externs().for_each(|symbol| _ = arrangement.text(plan.name(symbol)));
         let facets = [
             verbatim(plan, plan.line_info.strings.into_iter()),
@@ -150,7 +160,7 @@ impl<'a> Keys<'a> {
 
     fn unit(&self, name: &str, is_kernel: bool, reach: &Reach, facets: [Hash; 4]) -> Unit {
         let mut key = Digest::new();
-        key.hash(self.context).number(is_kernel.into());
+        key.hash(self.context);
         facets.iter().for_each(|&facet| _ = key.hash(facet));
         let [body, callees, globals, _] = facets;
         let weight = self.plan.size(&reach.entries);

@@ -18,6 +18,7 @@ mod options;
 mod parts;
 mod plan;
 mod probes;
+mod relocatable;
 mod witnesses;
 
 pub use error::Unsplittable;

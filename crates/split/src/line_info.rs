@@ -19,7 +19,7 @@ const NEAR: u32 = 10;
 #[derive(Default)]
 pub(crate) struct LineInfo {
     /// Whether ptxas may write line tables.
-    is_on: bool,
+    pub is_on: bool,
     /// Whether any function has a `.loc`. One is enough for ptxas to write line tables.
     pub has_locations: bool,
     /// A number that some `.file` has.

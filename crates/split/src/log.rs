@@ -49,6 +49,7 @@ const KNOWN: &[(&str, Phase)] = &[
     ("Compile time = ", Phase::Statistics),
 ];
 
+const STARTS_KERNEL: &str = ": Compiling entry function ";
 const AT_LINE: &str = "ptxas \0, line ";
 
 /// One unit's messages.
@@ -68,12 +69,18 @@ impl Log {
 }
 
 impl Plan {
-    /// One log for each unit. `is_stub` tells which kernels cannot have caused a nameless message.
-    pub(crate) fn divide_log(&self, log: &[u8], is_stub: &[bool]) -> Result<Vec<Log>> {
+    /// One log for each unit. `order` is the compile order, and `is_stub`
+    /// tells which kernels cannot have caused a nameless message.
+    pub(crate) fn divide_log(
+        &self,
+        log: &[u8],
+        order: &[usize],
+        is_stub: &[bool],
+    ) -> Result<Vec<Log>> {
         let mut logs = vec![Log::default(); self.units().len()];
         let mut located = HashMap::<EntryId, Vec<_>>::new();
         let (mut limits, mut compiling) = (Vec::new(), Vec::new());
-        let mut compiled = 0;
+        let (mut compiled, mut previous) = (0, "");
         let log =
             str::from_utf8(log).map_err(|_| Reason::Message(log.escape_ascii().to_string()))?;
         for line in log.split_inclusive('\n') {
@@ -87,15 +94,20 @@ impl Plan {
                 Phase::Limits => limits.push(line),
                 Phase::Compiling => compiling.push(line),
                 Phase::Statistics => {
-                    compiled += usize::from(line.contains(": Compiling entry function "));
-                    let log = logs.get_mut(compiled.wrapping_sub(1)).ok_or_else(untraced)?;
+                    let starts_function = self.mode.relocatable
+                        && line.contains(": Function properties for ")
+                        && !previous.contains(STARTS_KERNEL);
+                    compiled += usize::from(starts_function || line.contains(STARTS_KERNEL));
+                    previous = line;
+                    let log =
+                        &mut logs[*order.get(compiled.wrapping_sub(1)).ok_or_else(untraced)?];
                     log.phased.push((Phase::Statistics, line.to_owned()));
                 }
-                phase => logs[self.kernels.len()].phased.push((phase, line.to_owned())),
+                phase => logs[self.roots.len()].phased.push((phase, line.to_owned())),
             }
         }
         for (phase, lines) in [(Phase::Limits, limits), (Phase::Compiling, compiling)] {
-            for (unit, line) in self.trace(&lines, is_stub)?.into_iter().zip(lines) {
+            for (unit, line) in self.trace(&lines, order, is_stub)?.into_iter().zip(lines) {
                 logs[unit].phased.push((phase, line.to_owned()));
             }
         }
@@ -109,7 +121,7 @@ impl Plan {
         Ok(logs)
     }
 
-    pub(crate) fn join_logs(&self, logs: &[Log]) -> Result<Vec<u8>> {
+    pub(crate) fn join_logs(&self, logs: &[Log], order: &[usize]) -> Result<Vec<u8>> {
         // A callee's messages come once, however many units hold them.
         let mut located = BTreeMap::new();
         for (unit, log) in logs.iter().enumerate() {
@@ -125,7 +137,8 @@ impl Plan {
             })
         });
         let located: Vec<_> = located.collect();
-        let mut lines: Vec<_> = logs.iter().flat_map(|log| &log.phased).chain(&located).collect();
+        let logs = order.iter().map(|&unit| &logs[unit]).chain(logs.last());
+        let mut lines: Vec<_> = logs.flat_map(|log| &log.phased).chain(&located).collect();
         lines.sort_by_key(|(phase, _)| phase);
         Ok(lines.into_iter().map(|(_, text)| text.as_str()).collect::<String>().into_bytes())
     }
@@ -144,18 +157,21 @@ impl Plan {
     ///
     /// A message may name only a callee, or nothing. It is certain whose it is when giving each to
     /// the earliest kernel that fits comes to the same as giving each to the latest.
-    fn trace(&self, lines: &[&str], is_stub: &[bool]) -> Result<Vec<usize>> {
+    fn trace(&self, lines: &[&str], order: &[usize], is_stub: &[bool]) -> Result<Vec<usize>> {
         if lines.is_empty() {
             return Ok(Vec::new());
         }
         let symbols = self.module.symbols.iter().zip(0..);
         let ids: HashMap<_, SymbolId> = symbols.map(|(it, id)| (it.name.as_str(), id)).collect();
-        let fits = |line: &str, unit: usize| match subject(line).and_then(|name| ids.get(name)) {
-            Some(symbol) => self.reach(unit).symbols.binary_search(symbol).is_ok(),
+        let fits = |line: &str, unit: usize| match subject(line).map(|name| ids.get(name)) {
+            Some(Some(&symbol)) if self.mode.relocatable => self.reach(unit).root == symbol,
+            Some(Some(symbol)) => self.reach(unit).symbols.binary_search(symbol).is_ok(),
+            Some(None) => false,
+            None if line.contains(": Overriding ") => self.units()[unit].is_kernel,
             None => !is_stub[unit],
         };
-        let earliest = assign(lines.iter().copied(), 0..self.kernels.len(), fits);
-        let mut latest = assign(lines.iter().copied().rev(), (0..self.kernels.len()).rev(), fits);
+        let earliest = assign(lines.iter().copied(), order.iter().copied(), fits);
+        let mut latest = assign(lines.iter().copied().rev(), order.iter().copied().rev(), fits);
         latest.reverse();
         let traced = earliest.iter().zip(latest).zip(lines).map(|((&earliest, latest), line)| {
             earliest

@@ -3,7 +3,7 @@
 //! Cached parts never meet ptxas together. So this is also where a module is turned away for any
 //! fault that lies between its items rather than inside one.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::io::{BufWriter, Write};
 use std::ops::Range;
 use std::sync::OnceLock;
@@ -39,6 +39,8 @@ pub(crate) struct Entry {
     pub digest: blake3::Hash,
     /// The functions and variables that it names, sorted.
     pub uses: Vec<SymbolId>,
+    /// The functions that it calls, as they first appear.
+    pub calls: Vec<SymbolId>,
     pub names_own_shared: bool,
     pub tag: Option<Range<usize>>,
     pub locations: Locations,
@@ -219,6 +221,7 @@ impl<'a> Reader<'a> {
         let mut entry = Entry {
             digest: blake3::Hash::from_bytes([0; 32]),
             uses: Vec::new(),
+            calls: Vec::new(),
             names_own_shared: false,
             tag: None,
             locations: Locations::default(),
@@ -250,7 +253,9 @@ impl<'a> Reader<'a> {
         if let Some(&last) = entry.uses.last().filter(|&&last| self.symbols[last].entries[0] > id) {
             return self.symbols[last].refuse("is used before it is declared");
         }
-        let Survey { names_own_shared, tag, locations, .. } = survey;
-        Ok(Entry { names_own_shared, tag, locations, ..entry })
+        let Survey { mut calls, names_own_shared, tag, locations, .. } = survey;
+        let mut seen = HashSet::new();
+        calls.retain(|&callee| seen.insert(callee));
+        Ok(Entry { calls, names_own_shared, tag, locations, ..entry })
     }
 }

@@ -59,11 +59,12 @@ pub(crate) struct Mode {
     /// The target's number: 90 for sm_90a.
     pub sm: u32,
     pub line_info: bool,
+    pub relocatable: bool,
 }
 
 impl Mode {
     pub fn of(options: &[String]) -> Result<Self> {
-        let (mut sm, mut line_info) = (None, false);
+        let (mut sm, mut line_info, mut relocatable) = (None, false, false);
         for option in options {
             match option.split_once('=').unwrap_or((option, "")) {
                 ("--gpu-name", target) => {
@@ -71,11 +72,16 @@ impl Mode {
                     sm = number.and_then(|it| it.trim_end_matches(['a', 'f']).parse().ok());
                 }
                 ("--generate-line-info", _) => line_info = true,
+                ("--compile-only", _) => relocatable = true,
                 ("--machine", "64") => {}
                 (name, _) if HARMLESS.contains(&name) => {}
                 (name, _) => return Err(Reason::Option(name.to_owned())),
             }
         }
-        Ok(Self { sm: sm.filter(|&sm| sm >= OLDEST).ok_or(Reason::Target)?, line_info })
+        Ok(Self {
+            sm: sm.filter(|&sm| sm >= OLDEST).ok_or(Reason::Target)?,
+            line_info,
+            relocatable,
+        })
     }
 }

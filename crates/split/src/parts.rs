@@ -1,7 +1,9 @@
 //! Turns a batch's output into parts, and parts into the module's output.
 
 use bytes::Bytes;
-use ptxfarm_cubin::{Frame, Function, Piece, Pieces, first_difference, take_apart};
+use ptxfarm_cubin::{
+    Frame, Function, Piece, Pieces, Source, Translation, first_difference, take_apart,
+};
 use ptxfarm_ptx::Space;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -11,6 +13,8 @@ use crate::coordinates::{Coordinates, Generalise, Specialise};
 use crate::error::{Reason, Result};
 use crate::line_info::write_ptx_text;
 use crate::log::Log;
+use crate::plan::Reach;
+use crate::relocatable::function_order;
 use crate::{Plan, Setting, Unsplittable};
 
 /// What ptxas made of one unit.
@@ -31,7 +35,7 @@ pub struct Merged {
     pub log: Vec<u8>,
 }
 
-/// A blob: a kernel's with a [`Piece`], the residue's with a [`Frame`].
+/// A blob: a function's with its [`Piece`]s, the residue's with a [`Frame`].
 #[derive(Serialize, Deserialize)]
 struct Stored<T> {
     key: [u8; 32],
@@ -66,35 +70,41 @@ impl Plan {
         };
         let (mut pieces, mut logs) = (Vec::new(), Vec::new());
         for (unit, blob) in kernels.iter().enumerate() {
-            let Stored::<Piece> { mut log, mut cubin, .. } = self.decode(unit, blob.as_ref())?;
+            let Stored::<Vec<Piece>> { mut log, mut cubin, .. } =
+                self.decode(unit, blob.as_ref())?;
             let translation = Specialise(Coordinates::new(self, unit));
-            cubin
-                .translate(&translation)
-                .and(log.translate(&translation))
-                .ok_or(Reason::Damaged)?;
+            translate(&mut cubin, &mut log, &translation).ok_or(Reason::Damaged)?;
             pieces.push(cubin);
             logs.push(log);
         }
         let Stored::<Frame> { log, cubin: frame, .. } =
             self.decode(kernels.len(), residue.as_ref())?;
         logs.push(log);
-        let ptx_text = |to: &mut Vec<u8>| write_ptx_text(&self.module.ptx, to);
-        let cubin = ptxfarm_cubin::merge(self.layout, frame, pieces, &ptx_text)?;
-        Ok(Merged { cubin, log: self.join_logs(&logs)? })
+        let functions =
+            self.mode.relocatable.then(|| function_order(&self.module)).into_iter().flatten();
+        let names: Vec<_> = functions.map(|function| self.name(function)).collect();
+        let positions: Vec<_> = self.roots.iter().map(|reach| self.position(reach)).collect();
+        let source = Source {
+            names: &names,
+            positions: &positions,
+            text: &|to| write_ptx_text(&self.module.ptx, to),
+        };
+        let (cubin, order) = ptxfarm_cubin::merge(self.layout, frame, pieces, source)?;
+        Ok(Merged { cubin, log: self.join_logs(&logs, &order)? })
     }
 
     fn harvest(&self, cubin: &[u8], log: &[u8]) -> Result<Vec<Part>> {
-        let is_stub: Vec<_> = self.kernels.iter().map(|kernel| self.is_stub(kernel)).collect();
-        let Pieces { frame, functions, address_table } = self.take_apart(cubin, &is_stub)?;
+        let is_stub: Vec<_> = self.roots.iter().map(|kernel| self.is_stub(kernel)).collect();
+        let Pieces { frame, functions, order, address_table } = self.take_apart(cubin, &is_stub)?;
         if !self.address_table().into_iter().map(|symbol| self.name(symbol)).eq(&address_table) {
             return Err(Reason::Surprise("the address table is in another order".into()));
         }
-        let mut logs = self.divide_log(log, &is_stub)?;
+        let mut logs = self.divide_log(log, &order, &is_stub)?;
         let residue_log = logs.pop().unwrap_or_default();
         let mut blobs = Vec::with_capacity(self.units().len());
         for (unit, (mut piece, mut log)) in functions.into_iter().zip(logs).enumerate() {
             let translation = Generalise(Coordinates::new(self, unit));
-            piece.translate(&translation).and(log.translate(&translation)).ok_or_else(|| {
+            translate(&mut piece, &mut log, &translation).ok_or_else(|| {
                 Reason::Surprise(format!(
                     "{} has a line that is not its own",
                     self.units()[unit].name
@@ -102,7 +112,7 @@ impl Plan {
             })?;
             blobs.push(self.encode(unit, log, piece)?);
         }
-        blobs.push(self.encode(self.kernels.len(), residue_log, frame)?);
+        blobs.push(self.encode(self.roots.len(), residue_log, frame)?);
 
         let merged = self.merge_blobs(&blobs)?;
         if let Some(difference) = first_difference(&merged.cubin, cubin) {
@@ -117,21 +127,37 @@ impl Plan {
 
     fn take_apart(&self, cubin: &[u8], is_stub: &[bool]) -> Result<Pieces> {
         let module = &self.module;
-        let kernels = self.kernels.iter().zip(self.units()).zip(is_stub);
-        let functions = kernels.map(|((kernel, unit), is_stub)| Function {
-            name: &unit.name,
-            key: (!is_stub).then_some(unit.key),
-            externs: kernel.externs(module).map(|symbol| self.name(symbol)).collect(),
-            names_shared: kernel.names_shared(module),
-            names_variables: kernel.names(module, Space::Global)
-                || kernel.names(module, Space::Const),
+        let kernels = self.roots.iter().zip(self.units()).zip(is_stub);
+        let functions = kernels.map(|((reach, unit), is_stub)| {
+            // Only a whole program's kernels hold copies of their callees.
+            let direct = self.mode.relocatable.then(|| Reach::direct(module, reach.root));
+            let code = direct.as_ref().unwrap_or(reach);
+            let callees = direct
+                .iter()
+                .flat_map(|it| &it.entries)
+                .flat_map(|&it| module.entries[it].calls.iter().rev());
+            Function {
+                name: &unit.name,
+                key: (!is_stub).then_some(unit.key),
+                position: self.position(reach),
+                is_kernel: unit.is_kernel,
+                callees: callees.filter(|&&it| it != reach.root).map(|&it| self.name(it)).collect(),
+                externs: code.externs(module).map(|symbol| self.name(symbol)).collect(),
+                names_shared: code.names_shared(module),
+                names_variables: code.names(module, Space::Global)
+                    || code.names(module, Space::Const),
+            }
         });
         let variables = module.symbols.iter().filter(|symbol| symbol.is_variable());
         let variables = variables.map(|symbol| symbol.name.as_str()).collect();
         let has_leftovers =
             self.residue.entries.iter().any(|&it| module.entries[it].item.body.is_some());
-        let leftovers = has_leftovers.then(|| self.units()[self.kernels.len()].key);
+        let leftovers = has_leftovers.then(|| self.units()[self.roots.len()].key);
         Ok(take_apart(cubin, self.layout, &functions.collect::<Vec<_>>(), &variables, leftovers)?)
+    }
+
+    fn position(&self, reach: &Reach) -> usize {
+        self.module.symbols[reach.root].definition.unwrap_or_default()
     }
 
     fn encode(&self, unit: usize, log: Log, cubin: impl Serialize) -> Result<Vec<u8>> {
@@ -143,4 +169,9 @@ impl Plan {
         let stored = postcard::from_bytes::<Stored<T>>(blob).ok();
         stored.filter(|stored| self.units()[unit].key == stored.key).ok_or(Reason::Damaged)
     }
+}
+
+fn translate(pieces: &mut [Piece], log: &mut Log, translation: &impl Translation) -> Option<()> {
+    pieces.iter_mut().try_for_each(|piece| piece.translate(translation))?;
+    log.translate(translation)
 }

@@ -10,13 +10,17 @@ use crate::error::{Reason, Result};
 use crate::line_info::LineInfo;
 use crate::module::{EntryId, Module, SymbolId};
 use crate::options::Mode;
+use crate::relocatable::{self, Limits};
 use crate::{Layout, Setting, Unsplittable};
 
 /// A constant bank holds 8,192 addresses. What ptxas does near that limit is not known.
 const SLOT_LIMIT: usize = 8000;
 
-/// A module divided into units: its kernels in the order in which ptxas compiles them, then the
-/// residue.
+/// In relocatable code a chain of calls makes every link repeat the rest. This bounds that work.
+const REPEAT_LIMIT: usize = 1 << 24;
+
+/// A module divided into units: its kernels in the order in which ptxas starts on them, then the
+/// residue. In relocatable code the other functions are among the kernels.
 pub struct Plan {
     pub(crate) module: Module,
     pub(crate) layout: Layout,
@@ -24,10 +28,12 @@ pub struct Plan {
     pub(crate) line_info: LineInfo,
     /// What every batch holds: the header, pragmas, variables and source files.
     pub(crate) common: Vec<EntryId>,
-    pub(crate) kernels: Vec<Reach>,
+    /// One for each unit but the residue.
+    pub(crate) roots: Vec<Reach>,
     /// The functions that no kernel calls, their callees, and the externs in the address table.
     pub(crate) residue: Reach,
     pub(crate) couplings: Couplings,
+    pub(crate) limits: Limits,
     units: Vec<Unit>,
 }
 
@@ -37,9 +43,9 @@ pub struct Plan {
 pub struct Unit {
     /// Covers all of the module that can affect it, but not the toolchain or the options.
     pub key: blake3::Hash,
-    /// The kernel's name.
+    /// The name of its kernel or function.
     pub name: String,
-    /// False for the residue.
+    /// False for the residue, and for the other functions of relocatable code.
     pub is_kernel: bool,
     /// Its bytes of PTX, as an estimate of its cost.
     pub weight: u64,
@@ -69,6 +75,9 @@ pub(crate) struct Couplings {
     pub trailing_externs: Vec<SymbolId>,
     pub has_locations: bool,
     pub has_inlining: bool,
+    /// Whether relocatable code has a function that the linker sees.
+    pub has_prototypes: bool,
+    pub has_kernel: bool,
 }
 
 impl Plan {
@@ -90,13 +99,23 @@ impl Plan {
             !matches!(kind, ItemKind::Kernel | ItemKind::Function | ItemKind::Section)
         });
 
+        if mode.relocatable && line_info.is_on {
+            return Err(Reason::Module("is relocatable and has line info"));
+        }
+
         let mut walker = Walker::new(&module);
-        let roots = module.symbols_where(|symbol| symbol.kind == ItemKind::Kernel);
-        let kernels: Vec<_> = roots.iter().rev().map(|&kernel| walker.reach(&[kernel])).collect();
-        if kernels.is_empty() {
+        let (mut roots, mut repeated) = (Vec::new(), 0);
+        for root in root_order(&module, mode) {
+            roots.push(walker.reach(&[root]));
+            repeated += roots[roots.len() - 1].entries.len();
+            if repeated > REPEAT_LIMIT {
+                return Err(Reason::Module("has too many long chains of calls"));
+            }
+        }
+        let mut couplings = Couplings::of(&module, setting.layout, mode, roots.iter());
+        if roots.is_empty() || !couplings.has_kernel && !couplings.has_prototypes {
             return Err(Reason::Module("has no kernel"));
         }
-        let mut couplings = Couplings::of(&module, setting.layout, kernels.iter());
         couplings.has_locations = line_info.has_locations;
         let mut leftovers = walker.unreached();
         leftovers.extend(couplings.externs());
@@ -106,9 +125,10 @@ impl Plan {
             common: common.collect(),
             residue: walker.reach(&leftovers),
             units: Vec::new(),
+            limits: Limits::of(&module, roots.iter().filter(|_| mode.relocatable)),
             mode,
             line_info,
-            kernels,
+            roots,
             couplings,
             module,
         };
@@ -134,7 +154,7 @@ impl Plan {
     }
 
     pub(crate) fn reach(&self, unit: usize) -> &Reach {
-        self.kernels.get(unit).unwrap_or(&self.residue)
+        self.roots.get(unit).unwrap_or(&self.residue)
     }
 
     pub(crate) fn name(&self, symbol: SymbolId) -> &str {
@@ -143,7 +163,7 @@ impl Plan {
 
     /// What is in each slot of `.nv.constant4`.
     pub(crate) fn address_table(&self) -> Vec<SymbolId> {
-        if !self.layout.has_address_table() {
+        if !self.layout.has_address_table() || self.mode.relocatable {
             return Vec::new();
         }
         let mut globals = self.module.symbols_where(|symbol| symbol.is_in(Space::Global));
@@ -154,6 +174,14 @@ impl Plan {
 }
 
 impl Reach {
+    /// A function and what it names itself.
+    pub fn direct(module: &Module, root: SymbolId) -> Self {
+        let entries: Vec<_> = module.symbols[root].definition.into_iter().collect();
+        let symbols =
+            entries.iter().flat_map(|&entry| &module.entries[entry].uses).copied().collect();
+        Self { root, symbols, entries }
+    }
+
     /// In the order of their declarations.
     pub fn externs<'a>(&'a self, module: &'a Module) -> impl Iterator<Item = SymbolId> + 'a {
         self.symbols.iter().copied().filter(|&symbol| module.symbols[symbol].is_extern())
@@ -174,12 +202,19 @@ impl Couplings {
     pub fn of<'a>(
         module: &Module,
         layout: Layout,
+        mode: Mode,
         kernels: impl Iterator<Item = &'a Reach>,
     ) -> Self {
         let mut couplings = Self::default();
         let mut seen = HashSet::new();
         for (index, kernel) in kernels.enumerate() {
-            let externs = kernel.externs(module).filter(|_| layout.has_address_table());
+            let externs =
+                kernel.externs(module).filter(|_| layout.has_address_table() && !mode.relocatable);
+            couplings.has_kernel |= module.symbols[kernel.root].kind == ItemKind::Kernel;
+            let mut symbols = kernel.symbols.iter().map(|&symbol| &module.symbols[symbol]);
+            couplings.has_prototypes |= mode.relocatable
+                && symbols
+                    .any(|it| it.kind == ItemKind::Function && it.linkage != Linkage::Private);
             let list = match index {
                 0 => &mut couplings.leading_externs,
                 _ => &mut couplings.trailing_externs,
@@ -196,6 +231,15 @@ impl Couplings {
     pub fn externs(&self) -> impl Iterator<Item = SymbolId> {
         self.leading_externs.iter().chain(&self.trailing_externs).copied()
     }
+}
+
+fn root_order(module: &Module, mode: Mode) -> Vec<SymbolId> {
+    if mode.relocatable {
+        let mut functions = relocatable::function_order(module);
+        functions.retain(|&function| !module.symbols[function].is_extern());
+        return functions;
+    }
+    module.symbols_where(|symbol| symbol.kind == ItemKind::Kernel).into_iter().rev().collect()
 }
 
 /// Follows calls, in time that grows with what it finds and not with the module.

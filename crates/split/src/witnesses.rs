@@ -24,7 +24,7 @@ impl Plan {
     /// Without that, a later merge is likelier to ask to [`recompile`](crate::Unsplittable::recompile).
     /// This searches the text, so call it only when there are several kernels to compile.
     pub fn witnesses(&self) -> Vec<usize> {
-        let mut by_weight: Vec<_> = (0..self.kernels.len()).collect();
+        let mut by_weight: Vec<_> = (0..self.roots.len()).collect();
         by_weight.sort_by_key(|&unit| self.units()[unit].weight);
         let lightest = |has: &mut dyn FnMut(&Reach) -> bool| {
             by_weight.iter().copied().find(|&unit| has(self.reach(unit)))

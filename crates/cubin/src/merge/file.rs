@@ -6,11 +6,9 @@ use super::Merger;
 use super::tables::Strings;
 use crate::catalog::{COMPATIBILITY, Class};
 use crate::claims::rewrite_compatibility;
-use crate::elf::{
-    HEADER_SIZE, PROGRAM_HEADER_SIZE, SECTION_HEADER_SIZE, SHN_LORESERVE, SectionHeader,
-};
+use crate::elf::{HEADER_SIZE, PROGRAM_HEADER_SIZE, SECTION_HEADER_SIZE, SectionHeader};
 use crate::piece::{Content, Info, Name, Section, Zone};
-use crate::{Error, Result, misfit, unfamiliar};
+use crate::{Error, Result, misfit};
 
 const PT_LOAD: u32 = 1;
 const PT_PHDR: u32 = 6;
@@ -33,12 +31,13 @@ struct Segment {
 
 impl Merger<'_> {
     pub(super) fn write(&self) -> Result<Vec<u8>> {
-        if self.index.sections.len() >= SHN_LORESERVE as usize {
-            return unfamiliar("number of sections");
-        }
         let mut file = Vec::with_capacity(self.size_estimate());
         file.resize(HEADER_SIZE, 0);
-        let headers = self.write_sections(&mut file)?;
+        let mut headers = self.write_sections(&mut file)?;
+        let mut count = headers.len();
+        if self.is_extended {
+            headers[0].size = std::mem::take(&mut count) as u64;
+        }
         if !self.has_tidy_strings() {
             align(&mut file, 8);
         }
@@ -61,10 +60,10 @@ impl Merger<'_> {
         header.put_u32_le(self.identity.flags);
         let sizes = [
             HEADER_SIZE,
-            PROGRAM_HEADER_SIZE,
+            self.identity.segment_header_size.into(),
             segments.len(),
             SECTION_HEADER_SIZE,
-            headers.len(),
+            count,
             1,
         ];
         sizes.into_iter().for_each(|size| header.put_u16_le(size as u16));
@@ -110,7 +109,9 @@ impl Merger<'_> {
                     gap = room_after_symbols;
                 }
                 Content::Symbols => self.write_symbols(section.is_twin, &symbol_names, file)?,
-                Content::PtxText => (self.ptx_text)(file),
+                Content::LargeIndexes => self.write_large_indexes(file)?,
+                Content::PtxText => (self.source.text)(file),
+                Content::Prototypes => self.write_prototypes(&symbol_names, file)?,
                 Content::Zeroed(size) => header.size = *size,
                 Content::Alias(_) => {}
             }

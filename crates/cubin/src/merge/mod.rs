@@ -1,7 +1,9 @@
 //! Joins pieces into a cubin.
 
+mod extended;
 mod file;
 mod order;
+mod relocatable;
 mod sections;
 mod tables;
 
@@ -9,32 +11,69 @@ use crate::catalog::SHARED_BASE;
 use crate::claims::{self, Property};
 use crate::elf::Identity;
 use crate::piece::{Frame, Piece};
-use crate::{Layout, Result};
+use crate::{Error, Layout, Result};
 use order::{Index, Names};
 
-/// The cubin that ptxas writes for a module with this frame and these functions, in compile order.
+/// What a merge needs to know of the PTX.
+#[derive(Clone, Copy)]
+pub struct Source<'a> {
+    /// For relocatable code, the names of the functions and externs in the order given.
+    pub names: &'a [&'a str],
+    /// Each function's [`position`](crate::Function::position).
+    pub positions: &'a [usize],
+    /// Appends the contents of `.nv_debug_ptx_txt`. It is called if the frame has that section.
+    pub text: &'a dyn Fn(&mut Vec<u8>),
+}
+
+/// The cubin that ptxas writes for a module with this frame and these functions, and the indexes
+/// of the functions in compile order.
 ///
-/// `ptx_text` appends the contents of `.nv_debug_ptx_txt`, and is called if the frame has one.
+/// They must come in the order in which ptxas starts on them, each as [`take_apart`] gave it.
+///
+/// [`take_apart`]: crate::take_apart()
 pub fn merge(
     layout: Layout,
-    frame: Frame,
-    mut functions: Vec<Piece>,
-    ptx_text: &dyn Fn(&mut Vec<u8>),
-) -> Result<Vec<u8>> {
-    let Frame { identity, piece } = frame;
-    let mut routines = 0u32;
-    for function in &mut functions {
-        function.renumber_routines(|number| number.checked_add(routines))?;
-        routines = routines.saturating_add(function.routines);
+    mut frame: Frame,
+    functions: Vec<Vec<Piece>>,
+    source: Source<'_>,
+) -> Result<(Vec<u8>, Vec<usize>)> {
+    let count = functions.len();
+    let (mut pieces, mut routines) = (Vec::with_capacity(count + 1), Vec::new());
+    for mut function in functions.into_iter().map(Vec::into_iter) {
+        pieces.push(function.next().ok_or(Error::Malformed)?);
+        routines.extend(function);
     }
-    let mut pieces = functions;
+    claims::check(&pieces.iter().chain([&frame.piece]).collect::<Vec<_>>(), frame.identity.sm())?;
+
+    let mut order: Vec<_> = (0..count).collect();
+    if frame.identity.is_relocatable() {
+        pieces.append(&mut routines);
+        order = relocatable::compile_order(
+            &pieces,
+            source.positions.get(..count).ok_or(Error::Malformed)?,
+        )?;
+        pieces = order.iter().map(|&index| std::mem::take(&mut pieces[index])).collect();
+        order.retain(|&index| index < count);
+        if let Some(first) = pieces.first_mut().filter(|_| frame.identity.sm() < 90) {
+            relocatable::drop_first_addend(first).ok_or(Error::Malformed)?;
+        }
+    }
+    let mut routines = 0u32;
+    for piece in &mut pieces {
+        piece.renumber_routines(|number| number.checked_add(routines))?;
+        routines = routines.saturating_add(piece.routines);
+    }
+    let is_extended = extended::extend(layout, &mut frame, &pieces)?;
+    let Frame { identity, piece } = frame;
     pieces.push(piece);
-    claims::check(&pieces, identity.sm())?;
-    let erased = claims::value(Property::SharedBaseErased, &pieces) == Some(1);
+
     let names = Names::new(&pieces);
+    let erased = claims::value(Property::SharedBaseErased, &pieces) == Some(1);
     let erased = names.find(SHARED_BASE).filter(|_| erased);
     let index = Index::new(&pieces, &names)?;
-    Merger { layout, identity, pieces: &pieces, names, index, erased, ptx_text }.write()
+    let merger =
+        Merger { layout, identity, pieces: &pieces, names, index, erased, is_extended, source };
+    Ok((merger.write()?, order))
 }
 
 struct Merger<'a> {
@@ -46,7 +85,8 @@ struct Merger<'a> {
     index: Index<'a>,
     /// The symbol whose entry and name are blanked out, if any.
     erased: Option<order::Id>,
-    ptx_text: &'a dyn Fn(&mut Vec<u8>),
+    is_extended: bool,
+    source: Source<'a>,
 }
 
 impl Merger<'_> {

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use crate::catalog::Stage;
+use crate::catalog::{PARAMETERS, SPECIAL_REGISTERS, Stage};
 use crate::piece::{Name, Piece, Section, Symbol};
 use crate::{Error, Result, misfit};
 
@@ -88,7 +88,7 @@ impl<'a> Index<'a> {
 
         let mut created = as_created(pieces, |piece| &piece.symbols, |symbol| symbol.stage);
         created.sort_by_key(|(_, symbol)| symbol.zone);
-        let mut symbols = Vec::with_capacity(created.len());
+        let mut symbols: Vec<(usize, &Symbol)> = Vec::with_capacity(created.len());
         let mut symbol_named = vec![None; names.texts.len()];
         for (piece, symbol) in created {
             let id = names.id(piece, symbol.entry.name)?;
@@ -98,6 +98,12 @@ impl<'a> Index<'a> {
                     symbols.push((piece, symbol));
                 }
                 Some(_) if symbol.stage.is_first_use() => {}
+                Some(index) if symbols[index as usize].1.stage == Stage::Forward => {
+                    symbols[index as usize] = (piece, symbol);
+                }
+                Some(_) if matches!(names.texts[id], PARAMETERS | SPECIAL_REGISTERS) => {
+                    symbols.push((piece, symbol));
+                }
                 Some(_) => return misfit(format!("two symbols are named {}", names.texts[id])),
             }
         }

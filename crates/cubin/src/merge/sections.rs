@@ -13,6 +13,7 @@ pub(super) struct Shares<'a> {
     waiting: HashMap<(u32, u8), Vec<(usize, &'a Share)>>,
     /// For each piece, where its shares start in the sections written so far.
     starts: Vec<Vec<(u32, u64)>>,
+    early_frame_starts: Vec<u64>,
 }
 
 impl Shares<'_> {
@@ -30,7 +31,14 @@ impl<'a> Merger<'a> {
                 waiting.entry((section, share.run)).or_default().push((index, share));
             }
         }
-        Ok(Shares { waiting, starts: vec![Vec::new(); self.pieces.len()] })
+        let sizes = self.pieces.iter().map(|piece| piece.early_frame_size);
+        let starts =
+            sizes.scan(0u64, |sum, size| Some(std::mem::replace(sum, sum.wrapping_add(size))));
+        Ok(Shares {
+            waiting,
+            starts: vec![Vec::new(); self.pieces.len()],
+            early_frame_starts: starts.collect(),
+        })
     }
 
     pub(super) fn write_linked(
@@ -51,11 +59,11 @@ impl<'a> Merger<'a> {
                 Hole::Section(name) => {
                     *chunk(field)? = self.section_index(piece, name)?.to_le_bytes();
                 }
+                Hole::EarlyFrameOffset => add(field, shares.early_frame_starts[piece])?,
                 Hole::Offset(name) => {
                     let section = self.section_index(piece, name)?;
                     let share = shares.starts[piece].iter().find(|&&(of, _)| of == section);
-                    let (field, &(_, share)) = (chunk(field)?, share.ok_or(Error::Malformed)?);
-                    *field = u64::from_le_bytes(*field).wrapping_add(share).to_le_bytes();
+                    add(field, share.ok_or(Error::Malformed)?.1)?;
                 }
             }
         }
@@ -106,6 +114,10 @@ impl<'a> Merger<'a> {
         }
         Ok(())
     }
+}
+
+fn add(field: &mut [u8], offset: u64) -> Result<()> {
+    chunk(field).map(|field| *field = u64::from_le_bytes(*field).wrapping_add(offset).to_le_bytes())
 }
 
 fn chunk<const N: usize>(bytes: &mut [u8]) -> Result<&mut [u8; N]> {

@@ -1,9 +1,11 @@
 //! Builds the string and symbol tables.
 
+use std::collections::HashMap;
+
 use super::Merger;
 use super::order::{Id, Names, as_created};
 use crate::Result;
-use crate::elf::{RawSymbol, SHN_LORESERVE, SHN_XINDEX};
+use crate::elf::RawSymbol;
 use crate::piece::{Entry, Symbol};
 
 /// A string table. A name is in it once.
@@ -21,7 +23,7 @@ impl Strings {
 
 impl Merger<'_> {
     pub(super) fn section_names(&self) -> Result<Strings> {
-        let mut strings = self.early_strings(0)?;
+        let mut strings = self.early_strings(0, &[])?;
         for &(piece, section) in &self.index.sections {
             self.add(&mut strings, self.names.id(piece, section.name)?, 0);
         }
@@ -29,21 +31,29 @@ impl Merger<'_> {
     }
 
     pub(super) fn symbol_names(&self) -> Result<Strings> {
-        let mut strings = self.early_strings(1)?;
-        let twins_first = !self.has_tidy_strings();
-        for twins in [twins_first, !twins_first] {
+        let mut prototypes = self.prototypes()?;
+        let is_tidy = self.has_tidy_strings();
+        if !is_tidy && !prototypes.is_empty() {
+            let places: HashMap<_, _> = self.source.names.iter().copied().zip(0..).collect();
+            prototypes.sort_by_key(|&(name, ..)| places.get(self.names.texts[name]));
+        }
+        let prototypes: Vec<_> =
+            prototypes.into_iter().map(|(_, prototype, _)| prototype).collect();
+        let mut strings = self.early_strings(1, if is_tidy { &[] } else { &prototypes })?;
+        for twins in [!is_tidy, is_tidy] {
             for (piece, entry) in self.entries(twins) {
-                let id = self.names.id(piece, entry.name)?;
                 // Even a tidy table keeps the name of an erased symbol.
-                self.add(&mut strings, id, 0);
+                self.add(&mut strings, self.names.id(piece, entry.name)?, 0);
             }
         }
+        prototypes.iter().for_each(|&prototype| self.add(&mut strings, prototype, 0));
         Ok(strings)
     }
 
-    fn early_strings(&self, table: usize) -> Result<Strings> {
+    fn early_strings(&self, table: usize, first: &[Id]) -> Result<Strings> {
         let mut strings =
             Strings { bytes: Vec::new(), offsets: vec![None; self.names.texts.len()] };
+        [Names::EMPTY].iter().chain(first).for_each(|&id| self.add(&mut strings, id, 0));
         let texts = as_created(self.pieces, |piece| &piece.strings[table], |text| text.stage);
         for (piece, text) in texts {
             let (id, start) = (self.names.id(piece, text.name)?, strings.bytes.len());
@@ -52,7 +62,7 @@ impl Merger<'_> {
                 strings.bytes[start..].fill(0);
             }
         }
-        self.add(&mut strings, Names::EMPTY, 0);
+
         Ok(strings)
     }
 
@@ -81,10 +91,7 @@ impl Merger<'_> {
         for (piece, entry) in self.entries(twins) {
             let Entry { info, other, value, size, .. } = entry;
             let id = self.names.id(piece, entry.name)?;
-            let section = match self.section_index(piece, entry.section)? {
-                index @ ..SHN_LORESERVE => index as u16,
-                _ => SHN_XINDEX,
-            };
+            let section = self.short_index(self.section_index(piece, entry.section)?);
             match self.erased == Some(id) && !twins {
                 true => RawSymbol::ERASED.write(to),
                 false => RawSymbol { name: names.offset(id), info, other, section, value, size }

@@ -1,12 +1,13 @@
 //! Divides the sections to which every function adds.
 
+use std::borrow::Cow;
 use std::collections::HashMap;
 
 use bytes::Bytes;
 
 use super::sections::{Linker, RELOCATION_SYMBOL, relocations};
 use super::{Cutter, Owner};
-use crate::attributes::{MAX_STACK_SIZE, MIN_STACK_SIZE, records};
+use crate::attributes::{INSTRUCTION_SET_VERSION, MAX_STACK_SIZE, MIN_STACK_SIZE, records};
 use crate::catalog::{Class, Format, Role};
 use crate::elf::{RawSection, u32_at, u64_at};
 use crate::lines::{ADDRESS_OFFSET, Header, Sequence};
@@ -20,17 +21,24 @@ pub(super) type Spans = Vec<(usize, Owner)>;
 const FRAME_LENGTH: usize = 4;
 const FRAME_POINTER: usize = 12;
 const FRAME_ADDRESS: usize = 20;
+const RELOCATION_ADDEND: usize = 16;
 
 impl<'a> Cutter<'a> {
     pub(super) fn join_attributes(&mut self, raw: &RawSection<'a>) -> Result<Content> {
-        let records = records(raw.data)?;
+        let mut records = records(raw.data)?;
+        // Without a kernel to hold it, this record ends up here.
+        let version = records.pop_if(|last| last.attribute == INSTRUCTION_SET_VERSION);
+        let version = version.map(|it| Run::Fixed(Bytes::copy_from_slice(&raw.data[it.range])));
         let stack_sizes = records.iter().rev().take_while(|it| it.attribute == MIN_STACK_SIZE);
         let (early, late) = records.split_at(records.len() - stack_sizes.count());
         for (run, records) in [early, late].into_iter().enumerate() {
             let mut linkers = self.linkers();
             for record in records {
                 // One `txq` anywhere switches the whole module to the older form.
-                if record.attribute == MAX_STACK_SIZE && self.layout.stack_sizes_last {
+                if record.attribute == MAX_STACK_SIZE
+                    && self.layout.stack_sizes_last
+                    && !self.elf.identity.is_relocatable()
+                {
                     return record.unfamiliar();
                 }
                 let subject = record.subject()?;
@@ -40,7 +48,7 @@ impl<'a> Cutter<'a> {
             }
             self.share(raw, run, linkers);
         }
-        Ok(Content::Joined(vec![Run::Backward, Run::BySymbol]))
+        Ok(Content::Joined([Run::Backward, Run::BySymbol].into_iter().chain(version).collect()))
     }
 
     /// Rows of caller and callee follow one marker. Three more mark lists that must be empty: they
@@ -78,8 +86,11 @@ impl<'a> Cutter<'a> {
                     _ => spans.push_mut((taken, owner)).0,
                 };
                 linkers[owner].append(&raw.data[taken..end]);
-                let hole = Hole::Offset(self.pieces[owner].name(raw.name));
-                linkers[owner].offset(start - share + FRAME_POINTER, share, hole)?;
+                // Relocatable code has the pointer in a relocation.
+                if !self.elf.identity.is_relocatable() {
+                    let hole = Hole::Offset(self.pieces[owner].name(raw.name));
+                    linkers[owner].offset(start - share + FRAME_POINTER, share, hole)?;
+                }
                 taken = end;
             }
             start = end;
@@ -116,7 +127,9 @@ impl<'a> Cutter<'a> {
         spans: &Spans,
     ) -> Result<Content> {
         let mut linkers = self.linkers();
-        for entry in relocations(raw)? {
+        let mut next_early_start = 0;
+        for entry in self.with_all_addends(raw)? {
+            let entry = &entry[..];
             let offset = u64_at(entry, 0)?;
             let after = spans.partition_point(|&(start, _)| start as u64 <= offset);
             let Some(&(share, owner)) = spans[..after].last() else {
@@ -125,11 +138,44 @@ impl<'a> Cutter<'a> {
             let hole = Hole::Offset(self.section_name(owner, raw.header.info)?);
             let start = linkers[owner].append(entry);
             linkers[owner].offset(start, share, hole)?;
+            if self.points_into_target(raw, entry) {
+                let early_start = u64_at(entry, RELOCATION_ADDEND)?;
+                linkers[owner].offset(
+                    start + RELOCATION_ADDEND,
+                    early_start as usize,
+                    Hole::EarlyFrameOffset,
+                )?;
+                // These come last function first.
+                let next = std::mem::replace(&mut next_early_start, early_start);
+                self.pieces[owner].piece.early_frame_size = next.saturating_sub(early_start);
+            }
             linkers[owner].symbol(start + RELOCATION_SYMBOL, self, owner)?;
         }
         self.share(raw, 0, linkers);
         let by_symbol = role.format != Format::CallFrames && self.has_lines_by_symbol(role);
         Ok(Content::Joined(vec![if by_symbol { Run::BySymbol } else { Run::Backward }]))
+    }
+
+    /// Whether a relocation holds an offset into the very section that it applies to.
+    fn points_into_target(&self, raw: &RawSection<'_>, entry: &[u8]) -> bool {
+        let symbol = u32_at(entry, RELOCATION_SYMBOL).and_then(|symbol| self.symbol(symbol));
+        symbol.is_ok_and(|(name, owner)| owner == self.frame() && raw.name.ends_with(name))
+    }
+
+    /// A section's relocations. One that lacks its addend only because it is the first function's
+    /// goes to the end of the section with addends, from where the merge takes it back.
+    fn with_all_addends(&self, raw: &RawSection<'a>) -> Result<Vec<Cow<'a, [u8]>>> {
+        let without =
+            self.elf.section(".rel.debug_frame").filter(|_| self.elf.identity.is_relocatable());
+        let mut entries: Vec<_> = relocations(raw)?.map(Cow::Borrowed).collect();
+        if let Some(without) = without.filter(|without| without.header.info == raw.header.info) {
+            let first = relocations(without)?.next_back().ok_or(Error::Malformed)?;
+            match raw.name == without.name {
+                true => _ = entries.pop(),
+                false => entries.push([first, &[0; 8]].concat().into()),
+            }
+        }
+        Ok(entries)
     }
 
     /// From sm_90 on, the main line tables are made in a later pass over the symbols.

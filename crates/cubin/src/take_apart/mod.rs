@@ -2,29 +2,38 @@
 
 mod joined;
 mod properties;
+mod relocatable;
 mod sections;
 mod strings;
 mod symbols;
 
 use std::collections::{HashMap, HashSet};
 
-use crate::catalog::{ADDRESS_TABLE_RELOCATIONS, ROUTINE, Role, Stage};
+use crate::catalog::{
+    ADDRESS_TABLE_RELOCATIONS, Class, PARAMETERS, ROUTINE, Role, SPECIAL_REGISTERS, Stage,
+};
 use crate::elf::{Elf, u32_at, u64_at};
 use crate::piece::{Frame, Name, Piece};
 use crate::{Error, Layout, Result, unfamiliar};
 
 /// What the PTX says about a function in the cubin, and the cubin alone cannot.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct Function<'a> {
     /// Its name.
     pub name: &'a str,
     /// What identifies its code. `None` for a stub, which has nothing but calls.
     pub key: Option<blake3::Hash>,
-    /// The externs that it or its callees call, in the order of their declarations.
+    /// A number that grows with the place of its definition in the text.
+    pub position: usize,
+    /// Whether it is a kernel. Only relocatable code has other functions.
+    pub is_kernel: bool,
+    /// The externs that its section's code calls, in the order of their declarations.
     pub externs: Vec<&'a str>,
-    /// Whether it or its callees name a shared variable, if only in dead code.
+    /// In relocatable code, the other functions that it calls, from the last to appear to the first.
+    pub callees: Vec<&'a str>,
+    /// Whether its section's code names a shared variable, if only in dead code.
     pub names_shared: bool,
-    /// Whether they name any other variable.
+    /// Whether it names any other variable.
     pub names_variables: bool,
 }
 
@@ -33,13 +42,16 @@ pub struct Function<'a> {
 pub struct Pieces {
     /// What belongs to no function.
     pub frame: Frame,
-    /// One for each function, in the order given.
-    pub functions: Vec<Piece>,
+    /// For each function given, its own piece and those of ptxas's routines that it calls.
+    pub functions: Vec<Vec<Piece>>,
+    /// The functions' indexes in compile order.
+    pub order: Vec<usize>,
     /// The symbols in the slots of the address table.
     pub address_table: Vec<String>,
 }
 
-/// Takes apart a cubin that holds `functions`, in compile order, and the variables named.
+/// Takes apart a cubin that holds `functions` and the variables named. The functions of a whole
+/// program must be in compile order.
 ///
 /// `leftovers` identifies the functions that ptxas read but did not compile, if there were any.
 ///
@@ -52,11 +64,18 @@ pub fn take_apart(
     leftovers: Option<blake3::Hash>,
 ) -> Result<Pieces> {
     let elf = Elf::read(cubin)?;
-    let mut cutter = Cutter::new(&elf, layout, functions)?;
+    let (functions, given): (Vec<_>, Vec<_>) = match elf.identity.is_relocatable() {
+        true => relocatable::compile_order(&elf, functions)?.into_iter().unzip(),
+        false => functions.iter().cloned().zip((0..).map(Some)).unzip(),
+    };
+    let mut cutter = Cutter::new(&elf, layout, &functions)?;
     cutter.cut_symbols(variables)?;
     cutter.cut_sections()?;
     cutter.cut_strings()?;
     cutter.record_properties(leftovers)?;
+    if elf.identity.is_relocatable() {
+        cutter.record_calls(&given)?;
+    }
     let address_table = cutter.address_table()?;
 
     let mut pieces: Vec<_> = cutter.pieces.into_iter().map(|builder| builder.piece).collect();
@@ -66,7 +85,8 @@ pub fn take_apart(
         count_routines_from_zero(piece, routines)?;
         routines += piece.routines;
     }
-    Ok(Pieces { frame, functions: pieces, address_table })
+    let functions = relocatable::with_routines(pieces, &given, &cutter.callees);
+    Ok(Pieces { frame, functions, order: given.into_iter().flatten().collect(), address_table })
 }
 
 /// An index into [`Cutter::pieces`]: a function's, or the frame's after them.
@@ -81,6 +101,8 @@ struct Cutter<'a> {
     /// By symbol index.
     symbols: Vec<(&'a str, Owner)>,
     pieces: Vec<Builder<'a>>,
+    /// For each function, the others that it calls, in the call graph's order.
+    callees: Vec<Vec<Owner>>,
     shared_base_erased: bool,
 }
 
@@ -91,7 +113,10 @@ impl<'a> Cutter<'a> {
             || elf.sections.iter().any(|section| section.name.starts_with(".nv.global"));
         let roles = elf.sections.iter().map(|section| {
             let owned = Role::of(section.name).and_then(|role| match role.function {
-                Some(function) => Some((role, *owners.get(function)?)),
+                Some(function) => {
+                    let owner: Owner = *owners.get(function)?;
+                    Some((Role { stage: stage_in(elf, &functions[owner], role), ..role }, owner))
+                }
                 None if role.stage == Stage::AddressTable && has_early_table => {
                     Some((Role { stage: Stage::Variables, ..role }, functions.len()))
                 }
@@ -107,6 +132,7 @@ impl<'a> Cutter<'a> {
             roles: roles.collect::<Result<_>>()?,
             symbols: Vec::new(),
             pieces: names.map(Builder::new).collect(),
+            callees: vec![Vec::new(); functions.len()],
             shared_base_erased: false,
         })
     }
@@ -123,9 +149,12 @@ impl<'a> Cutter<'a> {
         self.symbols.get(index as usize).copied().ok_or(Error::Malformed)
     }
 
-    /// Names a symbol for `owner`, who may refer to its own and the frame's.
+    /// Names a symbol for `owner`, who in a whole program may refer only to its own and the frame's.
     fn symbol_name(&mut self, owner: Owner, index: u32) -> Result<Name> {
         let (name, of) = self.symbol(index)?;
+        if matches!(name, PARAMETERS | SPECIAL_REGISTERS) {
+            return unfamiliar(format!("reference to {name}"));
+        }
         self.refer(owner, name, of)
     }
 
@@ -136,7 +165,7 @@ impl<'a> Cutter<'a> {
     }
 
     fn refer(&mut self, owner: Owner, name: &'a str, of: Owner) -> Result<Name> {
-        if of != owner && of != self.frame() {
+        if of != owner && of != self.frame() && !self.elf.identity.is_relocatable() {
             return unfamiliar(format!("reference to {name}"));
         }
         Ok(self.pieces[owner].name(name))
@@ -151,6 +180,15 @@ impl<'a> Cutter<'a> {
         }
         slots.sort_unstable();
         Ok(slots.into_iter().map(|(_, name)| name.to_owned()).collect())
+    }
+}
+
+/// When one of a function's sections is made.
+fn stage_in(elf: &Elf<'_>, function: &Function<'_>, role: Role<'_>) -> Stage {
+    match role.class {
+        Class::Constants if elf.identity.is_relocatable() => Stage::Tail,
+        Class::Metadata if !function.is_kernel => Stage::Attributes,
+        _ => role.stage,
     }
 }
 

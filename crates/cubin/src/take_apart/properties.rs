@@ -30,24 +30,32 @@ impl Cutter<'_> {
 
         // Some properties are noted while parsing, so a function that nobody calls can cause them.
         let keys: Vec<_> = self.functions.iter().map(|it| it.key).chain([leftovers]).collect();
-        let group = Some(Group::of(keys.iter().flatten()));
-        for (builder, key) in self.pieces.iter_mut().zip(keys) {
-            if key.is_some() {
-                let claims =
-                    values.iter().map(|&(property, value)| Claim { property, value, group });
-                builder.piece.claims.extend(claims);
-            }
+        // A function's key covers its callees, which are in many batches and so in no group.
+        let mut is_member: Vec<_> = keys.iter().map(Option::is_some).collect();
+        for (caller, callees) in
+            self.callees.iter().enumerate().filter(|&(it, _)| keys[it].is_some())
+        {
+            callees.iter().filter(|&&it| it < caller).for_each(|&callee| is_member[callee] = false);
         }
-        self.record_shared_base()
+        let members = keys.iter().zip(&is_member).filter(|(_, is_member)| **is_member);
+        let group = Group::of(members.filter_map(|(key, _)| key.as_ref()));
+        for (owner, builder) in
+            self.pieces.iter_mut().enumerate().filter(|(it, _)| keys[*it].is_some())
+        {
+            let group = is_member[owner].then_some(group);
+            let claims = values.iter().map(|&(property, value)| Claim { property, value, group });
+            builder.piece.claims.extend(claims);
+        }
+        self.record_shared_base(&is_member)
     }
 
     /// A live use leaves a relocation section behind, if only an empty one.
-    fn record_shared_base(&mut self) -> Result<()> {
+    fn record_shared_base(&mut self, is_member: &[bool]) -> Result<()> {
         let mut relocates = vec![false; self.pieces.len()];
         let mut branches = relocates.clone();
         for (section, &(role, owner)) in self.elf.sections.iter().zip(&self.roles) {
             match (role.class, role.format) {
-                (Class::Relocations, Format::Code) => relocates[owner] = true,
+                (Class::Relocations, Format::Code) => relocates[owner] = is_member[owner],
                 (Class::Metadata, Format::Attributes) => {
                     let records = records(section.data)?;
                     branches[owner] |= records.iter().any(|it| it.attribute == INDIRECT_BRANCHES);
@@ -55,7 +63,13 @@ impl Cutter<'_> {
                 _ => {}
             }
         }
-        let users: Vec<_> = (0..self.frame()).filter(|&it| self.uses_shared_base(it)).collect();
+        let mut uses = Vec::new();
+        for (builder, callees) in self.pieces.iter().zip(&self.callees) {
+            let through_callee = callees.iter().any(|&callee| uses.get(callee) == Some(&true));
+            uses.push(through_callee || builder.names.contains_key(SHARED_BASE));
+        }
+        let users: Vec<_> =
+            (0..self.frame()).filter(|&it| uses[it] && self.functions[it].key.is_some()).collect();
         let key = |owner: Owner| self.functions[owner].key.iter();
         let suspects = users.iter().filter(|&&owner| relocates[owner]);
         let suspects = Group::of(suspects.flat_map(|&owner| key(owner)));
@@ -71,14 +85,11 @@ impl Cutter<'_> {
         Ok(())
     }
 
-    fn uses_shared_base(&self, owner: Owner) -> bool {
-        self.pieces[owner].names.contains_key(SHARED_BASE)
-    }
-
     /// Whether variables or calls could be why a function has a relocation section.
     fn has_other_relocations(&self, owner: Owner) -> bool {
         let symbols = &self.pieces[owner].piece.symbols;
         self.functions[owner].names_variables
+            || self.elf.identity.is_relocatable()
             || symbols.iter().any(|it| it.stage != Stage::Head && it.entry.info & 0xf == STT_FUNC)
     }
 }

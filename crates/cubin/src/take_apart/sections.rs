@@ -101,6 +101,7 @@ impl<'a> Cutter<'a> {
             (_, Format::SymbolNames) => return Ok(Content::SymbolNames),
             (_, Format::Symbols) => return Ok(Content::Symbols),
             (_, Format::PtxText) => return Ok(Content::PtxText),
+            (_, Format::Prototypes) => return self.attach_prototypes(raw),
             (_, Format::CallGraph) => return self.join_calls(raw),
             (_, Format::CallFrames) => {
                 return self.join_frames(index, spans.entry(index).or_default());

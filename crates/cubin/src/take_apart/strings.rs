@@ -6,18 +6,16 @@
 
 use std::collections::{HashMap, HashSet};
 
-use super::{Cutter, Owner};
-use crate::catalog::{COMPATIBILITY, Class, Role, SHARED_BASE, Stage};
+use super::{Cutter, Function, Owner, stage_in};
+use crate::catalog::{
+    COMPATIBILITY, CONSTANTS, Class, PARAMETERS, Role, SHARED_BASE, SPECIAL_REGISTERS, Stage,
+};
 use crate::piece::Text;
 use crate::{Error, Result, unfamiliar};
 
 /// The first string made after the last function, and those with which the early strings can end.
 const TRAILER_START: &str = ".debug_frame";
 const TRAILER_ENDS: [&str; 3] = [".rela.debug_frame", ".nv.prototype", ".nv.rel.action"];
-/// Names that some releases make once, after the first kernel's section of the kind they describe.
-const CONSTANTS: &str = "__ocg_const";
-const PARAMETERS: &str = "_param";
-const SPECIAL_REGISTERS: &str = "_SREG";
 
 impl<'a> Cutter<'a> {
     pub(super) fn cut_strings(&mut self) -> Result<()> {
@@ -38,7 +36,8 @@ impl<'a> Cutter<'a> {
         strings: &[(&'a str, usize)],
         of_frame: &HashSet<&str>,
     ) -> Result<()> {
-        let externs: HashSet<_> = self.functions.iter().flat_map(|it| &it.externs).collect();
+        let functions = self.functions.iter().flat_map(|it| it.externs.iter().chain([&it.name]));
+        let functions: HashSet<_> = functions.collect();
         let late_table = self.roles.iter().any(|(role, _)| role.stage == Stage::AddressTable);
         let mut first_uses = HashMap::new();
         // How many functions have begun, or `None` once the trailer has.
@@ -49,12 +48,18 @@ impl<'a> Cutter<'a> {
                 first_uses.insert(SHARED_BASE, 0);
             }
             let next = begun.and_then(|begun| self.functions.get(begun));
-            if next.is_some_and(|next| text.strip_prefix(".text.").unwrap_or(text) == next.name) {
+            if next.is_some_and(|next| text.strip_prefix(".text.") == Some(next.name)) {
                 begun = begun.map(|begun| begun + 1);
             } else if text == TRAILER_START {
                 begun = None;
             }
             let (owner, stage) = match begun {
+                // Signatures, which go with their symbols.
+                Some(0) if text.starts_with('#') => continue,
+                _ if text == SHARED_BASE || functions.contains(&text) => {
+                    first_uses.insert(text, padding);
+                    continue;
+                }
                 None => (self.frame(), Stage::Trailer),
                 Some(0) => (self.frame(), Stage::Preamble),
                 _ if late_table
@@ -65,15 +70,11 @@ impl<'a> Cutter<'a> {
                 Some(1) if text == COMPATIBILITY => (self.frame(), Stage::Compatibility),
                 Some(1) if of_frame.contains(text) => (self.frame(), Stage::Variables),
                 _ if matches!(text, CONSTANTS | PARAMETERS | SPECIAL_REGISTERS) => continue,
-                _ if text == SHARED_BASE || externs.contains(&text) => {
-                    first_uses.insert(text, padding);
-                    continue;
-                }
-                Some(begun) => (begun - 1, self.stage_in(begun - 1, text)?),
+
+                Some(begun) => (begun - 1, self.stage_of(&self.functions[begun - 1], text)?),
             };
             self.add_string(owner, table, text, stage, padding)?;
             if table == 1
-                && self.layout.names_constant_banks
                 && let Some(follower) = self.follower(owner, text)
             {
                 self.add_string(owner, table, follower, stage, 0)?;
@@ -86,6 +87,9 @@ impl<'a> Cutter<'a> {
             });
             for ((text, &padding), stage) in used.collect::<Vec<_>>() {
                 self.add_string(owner, table, text, stage, padding)?;
+                if stage == Stage::Head {
+                    self.pieces[owner].piece.strings[table].rotate_right(1);
+                }
             }
         }
         Ok(())
@@ -94,7 +98,8 @@ impl<'a> Cutter<'a> {
     /// The string that would come after `text` if its function were the first.
     fn follower(&self, owner: Owner, text: &str) -> Option<&'static str> {
         match Role::of(text).filter(|role| role.function.is_some())?.class {
-            Class::Constants => Some(CONSTANTS),
+            Class::Constants if self.layout.names_constant_banks => Some(CONSTANTS),
+            _ if !self.layout.names_constant_banks && !self.elf.identity.is_relocatable() => None,
             Class::Parameters if self.pieces[owner].has_parameters => Some(PARAMETERS),
             Class::Parameters => Some(SPECIAL_REGISTERS),
             _ => None,
@@ -102,13 +107,15 @@ impl<'a> Cutter<'a> {
     }
 
     /// The stage of a string made while compiling a function, if it is surely that function's.
-    fn stage_in(&self, owner: Owner, text: &str) -> Result<Stage> {
-        let function = self.functions[owner].name;
+    fn stage_of(&self, function: &Function<'_>, text: &str) -> Result<Stage> {
+        let is_constant =
+            text.strip_prefix(function.name).is_some_and(|it| it.starts_with(".const_opt."));
         match Role::of(text) {
-            Some(role) if role.function == Some(function) => Ok(role.stage),
-            _ if text == function => Ok(Stage::Head),
+            Some(role) if role.function == Some(function.name) => {
+                Ok(stage_in(self.elf, function, role))
+            }
             // Copies of callees and of shared variables.
-            None if text.starts_with('$') => Ok(Stage::Tail),
+            None if text.starts_with('$') || is_constant => Ok(Stage::Tail),
             _ => unfamiliar(format!("string {text}")),
         }
     }

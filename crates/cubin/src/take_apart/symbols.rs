@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet};
 
 use super::{Cutter, Owner};
 use crate::catalog::{Class, Format, RESERVED_SYMBOLS, Role, SHARED_BASE, Stage};
-use crate::elf::{RawSymbol, STT_FUNC, STT_SECTION, SYMBOL_SIZE, string};
+use crate::elf::{RawSymbol, STT_FUNC, STT_SECTION, SYMBOL_SIZE, string, u32_at};
 use crate::piece::{Entry, Symbol, Zone};
 use crate::{Error, Result, unfamiliar};
 
@@ -22,7 +22,11 @@ impl<'a> Cutter<'a> {
         let last_local = main.iter().rposition(|(_, raw)| {
             self.role(raw).is_some_and(|(role, _)| role.stage == Stage::Trailer)
         });
-        let mut first_uses = HashMap::new();
+        let first_code = main
+            .iter()
+            .position(|(_, raw)| self.role(raw).is_some_and(|(role, _)| role.function.is_some()));
+        let first_code = first_code.unwrap_or_default();
+        let (mut first_uses, mut heads) = (HashMap::new(), Vec::new());
         for (index, &(name, raw)) in main.iter().enumerate() {
             let (role, owner) = self.role(&raw).ok_or(Error::Malformed)?;
             let zone = match role.class {
@@ -37,6 +41,7 @@ impl<'a> Cutter<'a> {
             let stage = match role.function {
                 Some(function) if name == function => Stage::Head,
                 _ if index == 0 => Stage::Preamble,
+                None if RESERVED_SYMBOLS.contains(&name) && index < first_code => Stage::Preamble,
                 _ if raw.kind() == STT_SECTION => role.stage,
                 Some(_) => Stage::Tail,
                 None if variables.contains(name) || RESERVED_SYMBOLS.contains(&name) => {
@@ -52,8 +57,30 @@ impl<'a> Cutter<'a> {
             } else {
                 self.add_symbol(owner, found, stage)?;
             }
+            heads.extend((role.function == Some(name)).then_some((owner, found)));
         }
-        self.hand_out(&first_uses)
+        self.hand_out(&first_uses)?;
+        self.find_callees(&heads)
+    }
+
+    /// Also gives a caller the symbols of the callees that are compiled after it.
+    fn find_callees(&mut self, heads: &[(Owner, Found<'a>)]) -> Result<()> {
+        let rows = self.elf.section(".nv.callgraph").map_or(&[][..], |section| section.data);
+        let head_of: HashMap<_, _> = heads.iter().map(|(owner, found)| (owner, found)).collect();
+        for row in rows.chunks(8) {
+            let owner = |at| {
+                Some(self.symbol(u32_at(row, at).ok()?).ok()?.1).filter(|&it| it != self.frame())
+            };
+            if let (Some(caller), Some(callee)) = (owner(0), owner(4))
+                && caller != callee
+            {
+                self.callees[caller].push(callee);
+                if let Some(&&found) = head_of.get(&callee).filter(|_| callee > caller) {
+                    self.add_symbol(caller, found, Stage::Forward)?;
+                }
+            }
+        }
+        Ok(())
     }
 
     /// Gives every function the shared symbols that it would make if it came first.
@@ -76,7 +103,13 @@ impl<'a> Cutter<'a> {
     fn add_symbol(&mut self, owner: Owner, found: Found<'a>, stage: Stage) -> Result<()> {
         let entry = self.entry(owner, found.name, found.raw)?;
         let twin = found.twin.map(|(name, raw)| self.entry(owner, name, raw)).transpose()?;
-        self.pieces[owner].piece.symbols.push(Symbol { zone: found.zone, stage, entry, twin });
+        self.pieces[owner].piece.symbols.push(Symbol {
+            zone: found.zone,
+            stage,
+            entry,
+            twin,
+            prototype: None,
+        });
         Ok(())
     }
 

@@ -23,6 +23,14 @@ fn features_merge_exactly_with_line_info_on_blackwell() {
 }
 
 #[test]
+fn relocatable_features_merge_exactly() {
+    let mut farm = Farm::new("13.0", "--gpu-name=sm_90 --compile-only --verbose");
+    for name in ["calls", "switch_math"] {
+        farm.check(feature_ptx(name, &["-arch=sm_90", "-rdc=true"]));
+    }
+}
+
+#[test]
 fn the_probes_fit_every_release() {
     for (version, target) in [("11.8", 80), ("11.8", 90), ("12.9", 100), ("13.0", 75), ("13.5", 90)]
     {

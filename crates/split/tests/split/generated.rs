@@ -5,12 +5,15 @@ use ptxfarm_testkit::{Generated, Recipe};
 
 use crate::farm::Farm;
 
-fn recipe(target: &'static str, line_info: bool) -> Recipe {
-    Recipe { target, version: if target == "sm_80" { "7.8" } else { "8.7" }, kernels: 4, line_info }
-}
-
-fn check(version: &str, recipe: Recipe, options: &str, seeds: std::ops::Range<u64>) {
-    let mut farm = Farm::new(version, &format!("--gpu-name={} {options}", recipe.target));
+fn check(version: &str, target: &'static str, options: &str, seeds: std::ops::Range<u64>) {
+    let recipe = Recipe {
+        target,
+        version: if version == "11.8" { "7.8" } else { "8.7" },
+        kernels: 4,
+        line_info: options.contains("--generate-line-info"),
+        relocatable: options.contains("--compile-only"),
+    };
+    let mut farm = Farm::new(version, &format!("--gpu-name={target} --verbose {options}"));
     for seed in seeds {
         let mut module = Generated::new(seed, recipe);
         farm.batch_size = 2 + seed as usize % 3;
@@ -25,12 +28,23 @@ fn check(version: &str, recipe: Recipe, options: &str, seeds: std::ops::Range<u6
 
 #[test]
 fn hopper() {
-    check("13.0", recipe("sm_90a", false), "--verbose --warn-on-spills", 0..8);
+    check("13.0", "sm_90a", "--warn-on-spills", 0..6);
 }
 
 #[test]
 fn ampere() {
-    check("12.9", recipe("sm_80", false), "--verbose --maxrregcount=40", 10..14);
+    check("12.9", "sm_80", "--maxrregcount=40", 10..12);
+    check("11.8", "sm_80", "", 12..14);
+}
+
+#[test]
+fn blackwell_with_line_info() {
+    check("13.5", "sm_100a", "--generate-line-info", 20..22);
+}
+
+#[test]
+fn relocatable() {
+    check("13.0", "sm_90", "--compile-only", 30..33);
 }
 
 #[test]

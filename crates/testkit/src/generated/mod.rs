@@ -16,6 +16,8 @@ pub struct Recipe {
     pub kernels: usize,
     /// Whether to write `.loc` and `.file` directives.
     pub line_info: bool,
+    /// Whether it is for `--compile-only`, under which only kernels get shared arrays of their own.
+    pub relocatable: bool,
 }
 
 /// A random module, which the same seed always makes and edits in the same way.
@@ -144,7 +146,7 @@ impl Generated {
                 return "another checkout, with lines shifted";
             }
             _ => {
-                let statement = self.statement();
+                let statement = self.statement(self.routines[routine].is_kernel);
                 let statements = &mut self.routines[routine].statements;
                 statements.insert(self.random.below(statements.len() + 1), statement);
                 return "a statement added";
@@ -205,12 +207,12 @@ impl Generated {
             has_parameter: !is_kernel || !self.random.one_in(5),
             linkage: self.random.pick(&["", ".visible ", ".visible ", ".weak "]),
             limits: if is_kernel { self.random.pick(&LIMITS) } else { "" },
-            statements: (0..self.random.below(5)).map(|_| self.statement()).collect(),
+            statements: (0..self.random.below(5)).map(|_| self.statement(is_kernel)).collect(),
         };
         self.routines.insert(self.random.below(self.routines.len() + 1), routine);
     }
 
-    fn statement(&mut self) -> Statement {
+    fn statement(&mut self, in_kernel: bool) -> Statement {
         let random = &mut self.random;
         let routine = self.routines.get(random.below(self.routines.len()));
         let variable = self.variables.get(random.below(self.variables.len()));
@@ -221,7 +223,9 @@ impl Generated {
                 Action::Call(routine.name)
             }
             7 if let Some(&callee) = callee => Action::Extern(callee),
-            8 if random.one_in(2) => Action::OwnShared(4 * (1 + random.below(20))),
+            8 if random.one_in(2) && (in_kernel || !self.recipe.relocatable) => {
+                Action::OwnShared(4 * (1 + random.below(20)))
+            }
             _ => Action::Snippet(random.below(SNIPPETS.len()), random.below(1000)),
         };
         let inlined = random.one_in(3).then(|| (random.below(3), 1 + random.below(30)));

@@ -1,0 +1,115 @@
+//! What is particular to merging relocatable code.
+
+use std::collections::{BTreeSet, HashMap};
+
+use bytes::BufMut;
+
+use super::Merger;
+use super::order::{Id, as_created};
+use super::tables::Strings;
+use crate::calls::{first_users, walk};
+use crate::piece::{Call, Name, Piece, Shared, Symbol};
+use crate::{Error, Result, misfit};
+
+/// Indexes into `pieces`. Those without a position in the text are routines; one copy of each is used.
+pub(super) fn compile_order(pieces: &[Piece], positions: &[usize]) -> Result<Vec<usize>> {
+    let roots = positions.len();
+    let indexed = pieces.iter().enumerate().rev();
+    let named: HashMap<_, _> =
+        indexed.map(|(index, piece)| (piece.text(Name::OWN), index)).collect();
+    let callees = |piece: &Piece| {
+        let callee =
+            |call: &Call| named.get(piece.text(call.name)).copied().ok_or(Error::Malformed);
+        piece.calls.iter().map(callee).collect::<Result<Vec<_>>>()
+    };
+    let callees = pieces.iter().map(callees).collect::<Result<Vec<_>>>()?;
+
+    let position = |function: usize| positions.get(function).copied();
+    let first_users = first_users(&callees, position);
+    let mut doubts = BTreeSet::new();
+    let order = walk(pieces.len(), 0..roots, |caller, entered| {
+        let (routines, functions): (Vec<usize>, Vec<_>) = callees[caller]
+            .iter()
+            .filter(|&&callee| !entered[callee])
+            .partition(|&&it| it >= roots);
+        let mut is_earlier = |a: usize, b: usize| {
+            let (user, other) = (first_users[a], first_users[b]);
+            let known = |pair: [usize; 2]| {
+                let (piece, pair) = (&pieces[user.1], pair.map(|it| pieces[it].text(Name::OWN)));
+                piece.precedences.iter().any(|names| names.map(|name| piece.text(name)) == pair)
+            };
+            if user == other && a != b && !known([a, b]) && !known([b, a]) {
+                doubts.insert(user.1);
+            }
+            user < other || user == other && known([a, b])
+        };
+        let mut in_turn = routines.clone();
+        in_turn.sort_by_cached_key(|&a| routines.iter().filter(|&&b| is_earlier(a, b)).count());
+        [in_turn, functions].concat()
+    });
+    let mut done = vec![false; pieces.len()];
+    for &caller in &order {
+        for (call, &callee) in pieces[caller].calls.iter().zip(&callees[caller]) {
+            if call.code != done[callee].then_some(pieces[callee].code) {
+                return misfit(format!(
+                    "{} was compiled in two ways",
+                    pieces[callee].text(Name::OWN)
+                ));
+            }
+        }
+        done[caller] = true;
+    }
+    match doubts.last() {
+        None => Ok(order),
+        Some(&last) if last < roots => Err(Error::Undetermined(doubts.into_iter().collect())),
+        Some(_) => misfit("the order of ptxas's own routines is open"),
+    }
+}
+
+/// Before sm_90, a relocation whose addend is 0 may go in the section without addends. The first
+/// function's pointer to its common call frame entry does. Pieces hold it last among the others.
+pub(super) fn drop_first_addend(first: &mut Piece) -> Option<()> {
+    let find = |name| first.shares.iter().position(|share| first.text(share.section) == name);
+    let shares = [find(".rela.debug_frame")?, find(".rel.debug_frame")?];
+    let [Shared::Linked(with), Shared::Linked(without)] =
+        first.shares.get_disjoint_mut(shares).ok()?.map(|share| &mut share.data)
+    else {
+        return None;
+    };
+    let (from, to) = (with.bytes.len().checked_sub(24)? as u32, without.bytes.len() as u32);
+    let holes =
+        with.holes.extract_if(.., |&mut (at, _)| at >= from).map(|(at, hole)| (at - from, hole));
+    without.holes.extend(holes.filter(|&(at, _)| at < 16).map(|(at, hole)| (to + at, hole)));
+    without.bytes = [&without.bytes, &with.bytes.split_off(from as usize)[..16]].concat().into();
+    Some(())
+}
+
+impl<'a> Merger<'a> {
+    /// The symbols with a signature, as they were made: each one's name, signature and index.
+    pub(super) fn prototypes(&self) -> Result<Vec<(Id, Id, u32)>> {
+        let created =
+            as_created(self.pieces, |piece| &piece.symbols, |symbol: &Symbol| symbol.stage);
+        let mut seen = vec![false; self.names.texts.len()];
+        let mut prototypes = Vec::new();
+        for (piece, symbol) in created {
+            let (name, Some(prototype)) = (symbol.entry.name, symbol.prototype) else { continue };
+            let id = self.names.id(piece, name)?;
+            if !std::mem::replace(&mut seen[id], true) {
+                prototypes.push((
+                    id,
+                    self.names.id(piece, prototype)?,
+                    self.symbol_index(piece, name)?,
+                ));
+            }
+        }
+        Ok(prototypes)
+    }
+
+    pub(super) fn write_prototypes(&self, names: &Strings, to: &mut Vec<u8>) -> Result<()> {
+        for (_, prototype, symbol) in self.prototypes()? {
+            to.put_u32_le(symbol);
+            to.put_u32_le(names.offset(prototype));
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,161 @@
+//! What is particular to relocatable code, where each function has sections of its own.
+//!
+//! ptxas compiles callees first, and a caller's code depends on the registers that they use. Its
+//! own routines are functions too, which the PTX does not show.
+
+use std::collections::{BTreeSet, HashMap};
+
+use super::{Cutter, Function, Owner};
+use crate::attributes::{REGISTER_COUNT, REGISTER_LIMIT, records};
+use crate::calls::{first_users, walk};
+use crate::catalog::{Class, Format, ROUTINE_FUNCTION};
+use crate::elf::{Elf, RawSection, string, u32_at};
+use crate::piece::{Call, Content, Piece};
+use crate::{Error, Result, unfamiliar};
+
+/// The functions in the order of their code, each with its index in `given` unless it is a routine.
+pub(super) fn compile_order<'a>(
+    elf: &Elf<'a>,
+    given: &[Function<'a>],
+) -> Result<Vec<(Function<'a>, Option<usize>)>> {
+    let mut indexes: HashMap<_, _> = given.iter().map(|function| function.name).zip(0..).collect();
+    let names = elf.sections.iter().filter_map(|section| section.name.strip_prefix(".text."));
+    let functions = names.map(|name| match indexes.remove(name) {
+        Some(index) => Ok((given[index].clone(), Some(index))),
+        None if name.starts_with(ROUTINE_FUNCTION) => {
+            Ok((Function { name, ..Function::default() }, None))
+        }
+        None => unfamiliar(format!("function {name}")),
+    });
+    let functions = functions.collect::<Result<_>>()?;
+    indexes.keys().min().map_or(Ok(functions), |name| unfamiliar(format!("lack of {name}")))
+}
+
+/// Each given function's piece, followed by those of the routines that it needs.
+pub(super) fn with_routines(
+    mut pieces: Vec<Piece>,
+    given: &[Option<usize>],
+    callees: &[Vec<Owner>],
+) -> Vec<Vec<Piece>> {
+    let mut groups = vec![Vec::new(); given.iter().flatten().count()];
+    for (owner, index) in given.iter().enumerate().filter_map(|(owner, it)| Some((owner, (*it)?))) {
+        groups[index].push(std::mem::take(&mut pieces[owner]));
+        let (mut seen, mut waiting) = (BTreeSet::new(), callees[owner].clone());
+        while let Some(callee) = waiting.pop() {
+            if given[callee].is_none() && seen.insert(callee) {
+                groups[index].push(pieces[callee].clone());
+                waiting.extend(&callees[callee]);
+            }
+        }
+    }
+    groups
+}
+
+impl<'a> Cutter<'a> {
+    /// Notes in each piece what it calls, and which code its callees had.
+    pub(super) fn record_calls(&mut self, given: &[Option<usize>]) -> Result<()> {
+        // A function's early frame size shows only in where the next one starts.
+        if self.functions.last().is_some_and(|last| last.key.is_some()) {
+            return unfamiliar("last function, which is no stub");
+        }
+        self.check_routines_are_unconstrained()?;
+        let calls = self.calls_in_turn(given)?;
+        for (section, &(role, owner)) in self.elf.sections.iter().zip(&self.roles) {
+            if role.class != Class::Code || role.is_twin {
+                continue;
+            }
+            let mut digest = blake3::Hasher::new();
+            digest.update(section.data);
+            for &callee in &calls[owner] {
+                let code = (callee < owner).then(|| self.pieces[callee].piece.code);
+                let name = self.pieces[owner].name(self.functions[callee].name);
+                self.pieces[owner].piece.calls.push(Call { name, code });
+            }
+            // The order of routines differs from batch to batch.
+            let mut codes: Vec<_> =
+                self.pieces[owner].piece.calls.iter().map(|it| it.code).collect();
+            codes.sort_unstable();
+            codes.iter().for_each(|code| _ = digest.update(&code.unwrap_or_default()));
+            digest.finalize_xof().fill(&mut self.pieces[owner].piece.code);
+        }
+        Ok(())
+    }
+
+    /// Each function's callees. Where several routines were new at once, also notes what their
+    /// order says about the text.
+    fn calls_in_turn(&mut self, given: &[Option<usize>]) -> Result<Vec<Vec<Owner>>> {
+        let functions = self.functions;
+        let owners: HashMap<_, Owner> = functions.iter().map(|it| it.name).zip(0..).collect();
+        let first_users =
+            first_users(&self.callees, |it| given[it].map(|_| functions[it].position));
+        let mut roots: Vec<_> = (0..given.len()).filter(|&owner| given[owner].is_some()).collect();
+        roots.sort_by_key(|&owner| given[owner]);
+        let mut calls = vec![Vec::new(); given.len()];
+        let order = walk(given.len(), roots.into_iter(), |caller, entered| {
+            let routines = self.callees[caller].iter().filter(|&&callee| given[callee].is_none());
+            let routines: BTreeSet<_> = routines.copied().collect();
+            let new = || routines.iter().copied().filter(|&routine| !entered[routine]);
+            for (later, earlier) in
+                new().flat_map(|a| new().map(move |b| (a, b))).filter(|(a, b)| a < b)
+            {
+                if first_users[earlier] == first_users[later] {
+                    let user = &mut self.pieces[first_users[earlier].1];
+                    let pair = [earlier, later].map(|routine| user.name(functions[routine].name));
+                    user.piece.precedences.push(pair);
+                }
+            }
+            calls[caller].extend(&routines);
+            calls[caller]
+                .extend(functions[caller].callees.iter().filter_map(|name| owners.get(name)));
+            calls[caller].clone()
+        });
+        match order.into_iter().eq(0..given.len()) {
+            true => Ok(calls),
+            false => unfamiliar("order of functions"),
+        }
+    }
+
+    /// A routine obeys the lowest register limit of the kernels that reach it, and no key says so.
+    fn check_routines_are_unconstrained(&self) -> Result<()> {
+        let (mut lowest_limit, mut most_registers) = (u32::MAX, 0);
+        for (section, (role, _)) in self.elf.sections.iter().zip(&self.roles) {
+            if role.class != Class::Metadata || role.format != Format::Attributes {
+                continue;
+            }
+            for record in records(section.data)? {
+                let value = &section.data[record.value];
+                match (record.attribute, value) {
+                    (REGISTER_LIMIT, &[limit, _]) => lowest_limit = lowest_limit.min(limit.into()),
+                    (REGISTER_COUNT, _)
+                        if self.symbol(u32_at(value, 0)?)?.0.starts_with(ROUTINE_FUNCTION) =>
+                    {
+                        most_registers = most_registers.max(u32_at(value, 4)?);
+                    }
+                    _ => {}
+                }
+            }
+        }
+        match most_registers.saturating_add(2) > lowest_limit {
+            true => unfamiliar("register limit, too low for one of ptxas's own routines"),
+            false => Ok(()),
+        }
+    }
+
+    /// Moves the rows of symbol and signature to the symbols, wherever there is a copy.
+    pub(super) fn attach_prototypes(&mut self, raw: &RawSection<'a>) -> Result<Content> {
+        let strings = self.elf.section(".strtab").ok_or(Error::Malformed)?.data;
+        let rows = raw
+            .data
+            .chunks(8)
+            .map(|row| Ok((self.symbol(u32_at(row, 0)?)?.0, string(strings, u32_at(row, 4)?)?)));
+        let prototypes = rows.collect::<Result<HashMap<_, _>>>()?;
+        for builder in &mut self.pieces {
+            for index in 0..builder.piece.symbols.len() {
+                let name = builder.piece.text(builder.piece.symbols[index].entry.name);
+                let prototype = prototypes.get(name).map(|prototype| builder.name(prototype));
+                builder.piece.symbols[index].prototype = prototype;
+            }
+        }
+        Ok(Content::Prototypes)
+    }
+}

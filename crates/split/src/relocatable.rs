@@ -1,0 +1,58 @@
+//! Relocatable code, where every function is a unit and is compiled once for all its callers.
+
+use std::collections::BTreeSet;
+
+use ptxfarm_ptx::{ItemKind, Lexer, Linkage, TokenKind};
+
+use crate::module::{Module, SymbolId};
+use crate::plan::Reach;
+
+/// The kernels and functions in the order in which ptxas starts on them: the private ones, then
+/// the others, each last to first.
+pub(crate) fn function_order(module: &Module) -> Vec<SymbolId> {
+    let mut functions = module.symbols_where(|symbol| !symbol.is_variable());
+    functions.reverse();
+    functions.sort_by_key(|&function| module.symbols[function].linkage != Linkage::Private);
+    functions
+}
+
+/// Pairs of a private function and the directives of a kernel that reaches it.
+///
+/// Such a function is compiled under the lowest register limit of those kernels.
+#[derive(Default)]
+pub(crate) struct Limits(BTreeSet<(SymbolId, String)>);
+
+impl Limits {
+    pub fn of<'a>(module: &Module, roots: impl Iterator<Item = &'a Reach>) -> Self {
+        let mut limits = BTreeSet::new();
+        for reach in roots {
+            let directives = directives(module, reach.root);
+            let is_limited = |&&id: &&SymbolId| {
+                let symbol = &module.symbols[id];
+                symbol.kind == ItemKind::Function && symbol.linkage == Linkage::Private
+            };
+            let limited =
+                reach.symbols.iter().filter(|_| !directives.is_empty()).filter(is_limited);
+            limits.extend(limited.map(|&function| (function, directives.clone())));
+        }
+        Self(limits)
+    }
+
+    /// Sorted.
+    pub fn on(&self, function: SymbolId) -> impl Iterator<Item = &str> {
+        let pairs = self.0.range((function, String::new())..(function + 1, String::new()));
+        pairs.map(|(_, directives)| directives.as_str())
+    }
+}
+
+/// What stands between a kernel's parameters and its body, such as `.maxntid 256`.
+pub(crate) fn directives(module: &Module, kernel: SymbolId) -> String {
+    let symbol = &module.symbols[kernel];
+    let header = symbol.definition.filter(|_| symbol.kind == ItemKind::Kernel).and_then(|entry| {
+        let item = &module.entries[entry].item;
+        Some(item.name.as_ref()?.end..item.body.as_ref()?.start)
+    });
+    let tokens: Vec<_> = Lexer::within(&module.ptx, header.unwrap_or_default()).code().collect();
+    let after = tokens.rsplit(|token| token.kind == TokenKind::Punct(b')')).next();
+    after.unwrap_or_default().iter().map(|it| String::from_utf8_lossy(it.text) + " ").collect()
+}

@@ -1,0 +1,154 @@
+//! Holds `ptxfarm ptxas` against the real one for every toolchain, target family and mode.
+
+mod modules;
+mod reference;
+mod reuse;
+mod tally;
+
+use anyhow::{Result, ensure};
+use ptxfarm_model::Route;
+use ptxfarm_testkit::Machine;
+
+use crate::tools::ptxfarm;
+use modules::Module;
+use tally::{Outcome, Tally};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Run only the settings whose names hold all of these, such as `13.5 sm_100 line`; or `reuse`
+    only: Vec<String>,
+    /// Compile the real code bases under every setting, and their large modules too (takes hours)
+    #[arg(long)]
+    full: bool,
+    /// How many generated modules each setting gets
+    #[arg(long, default_value_t = 2)]
+    seeds: u64,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Mode {
+    Plain,
+    LineInfo,
+    Relocatable,
+    Debug,
+}
+
+impl Mode {
+    /// Its name, nvcc's options, and those that nvcc then gives ptxas.
+    fn describe(self) -> (&'static str, &'static [&'static str], &'static str) {
+        match self {
+            Self::Plain => ("plain", &[], ""),
+            Self::LineInfo => ("line info", &["-lineinfo"], "--generate-line-info"),
+            Self::Relocatable => ("relocatable", &["-rdc=true"], "--compile-only"),
+            Self::Debug => ("debug", &["-G"], "-g --dont-merge-basicblocks --return-at-end"),
+        }
+    }
+}
+
+/// Each toolchain with the newest PTX that it reads, and a target from each family that it knows.
+const TOOLCHAINS: [(&str, &str, &[&str]); 4] = [
+    ("11.8", "7.8", &["sm_80", "sm_90"]),
+    ("12.9", "8.8", &["sm_89", "sm_90a", "sm_100a", "sm_120"]),
+    ("13.0", "9.0", &["sm_80", "sm_90", "sm_100f", "sm_120a"]),
+    ("13.5", "9.0", &["sm_86", "sm_90a", "sm_100a", "sm_120f"]),
+];
+
+/// The settings that get real code without `--full`: each toolchain, family and mode at least once.
+const SAMPLE: [&str; 6] = [
+    "11.8 sm_80 plain",
+    "12.9 sm_90a line info",
+    "13.0 sm_90 plain",
+    "13.0 sm_90 relocatable",
+    "13.0 sm_120a line info",
+    "13.5 sm_100a plain",
+];
+
+#[derive(Clone, Copy)]
+struct Setting {
+    toolchain: &'static str,
+    version: &'static str,
+    target: &'static str,
+    mode: Mode,
+}
+
+impl Setting {
+    fn all() -> impl Iterator<Item = Self> {
+        let matrix = TOOLCHAINS.into_iter().flat_map(|(toolchain, version, targets)| {
+            targets.iter().flat_map(move |target| {
+                [Mode::Plain, Mode::LineInfo, Mode::Relocatable].map(|mode| Self {
+                    toolchain,
+                    version,
+                    target,
+                    mode,
+                })
+            })
+        });
+        matrix.chain([Self {
+            toolchain: "13.0",
+            version: "9.0",
+            target: "sm_90",
+            mode: Mode::Debug,
+        }])
+    }
+
+    fn name(self) -> String {
+        format!("{} {} {}", self.toolchain, self.target, self.mode.describe().0)
+    }
+
+    fn family(self) -> &'static str {
+        match &self.target[..5] {
+            "sm_90" => "sm_90",
+            "sm_10" => "sm_100",
+            "sm_12" => "sm_120",
+            _ => "sm_80",
+        }
+    }
+}
+
+pub fn run(args: &Args) -> Result<()> {
+    let is_wanted = |name: &str| args.only.iter().all(|word| name.contains(word));
+    let mut tally = Tally::default();
+    for (index, setting) in (0..).zip(Setting::all()).filter(|(_, it)| is_wanted(&it.name())) {
+        eprintln!("{}", setting.name());
+        let mut modules = modules::features(setting)?;
+        modules.extend(modules::generated(setting, index * args.seeds..(index + 1) * args.seeds));
+        if args.full || SAMPLE.contains(&&*setting.name()) {
+            modules.extend(modules::real(setting, args.full)?);
+        }
+        let machine =
+            Machine::new(ptxfarm()).with_ptxas(setting.toolchain).with("PTXFARM_REPAIR", "off");
+        for module in &modules {
+            for ptx in &module.revisions {
+                tally.add(setting, module, compare(&machine, setting, module, ptx)?);
+            }
+        }
+    }
+    tally.print();
+    if is_wanted("reuse") {
+        reuse::run()?;
+    }
+    ensure!(tally.differences() == 0, "{} results differ from ptxas's", tally.differences());
+    Ok(())
+}
+
+fn compare(machine: &Machine, setting: Setting, module: &Module, ptx: &[u8]) -> Result<Outcome> {
+    let options = setting.mode.describe().2;
+    let args = format!("-arch={} -m64 -v {options} module.ptx -o out.cubin", setting.target);
+    machine.write("module.ptx", ptx);
+    let (real, seconds) = reference::answer(machine, setting.toolchain, &args, ptx)?;
+    let ours = machine.answer(&mut machine.ptxfarm(&format!("ptxas {args}")), "out.cubin");
+    let report = machine.reports().pop().unwrap_or_default();
+    let outcome = Outcome {
+        is_identical: ours == real,
+        is_valid: real.status == Some(0),
+        // A generated edit can leave the text as it was.
+        is_split: report.route != Route::Passthrough && report.reason.is_none(),
+        seconds,
+    };
+    if !outcome.is_identical {
+        eprintln!("  {} DIFFERS; kept as {}", module.name, reference::keep(ptx)?.display());
+    } else if outcome.is_valid && !outcome.is_split && !module.is_exempt {
+        eprintln!("  {} was compiled whole: {}", module.name, report.reason.unwrap_or_default());
+    }
+    Ok(outcome)
+}
