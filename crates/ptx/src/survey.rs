@@ -1,7 +1,7 @@
 //! One pass over a function or variable that writes its canonical form and lists what it uses.
 //!
 //! The canonical form is the text without what changes when *other* code is edited or the tree is
-//! moved: comments, the numbers that compilers count through a file, source positions, and nvcc's
+//! moved: comments, CRs, the numbers that compilers count through a file, source positions, and nvcc's
 //! hash of the path. Line ends stay, so a line keeps its distance from the start of its item.
 
 use std::collections::HashSet;
@@ -95,10 +95,13 @@ pub fn survey<T>(
             | (byte == b'/')
             | (byte == b'"')
             | (byte == b'#')
+            | (byte == b'\r')
     });
     while let Some(at) = marks.next() {
         match ptx[at] {
             b'#' => return Err(Irregular::Preprocessor),
+            b'\r' if ptx.get(at + 1) == Some(&b'\n') => surveyor.replace(at..at + 1, &[]),
+            b'\r' => {}
             b'/' | b'"' => marks.skip_to(surveyor.comment_or_string(at)?),
             b'.' => marks.skip_to(surveyor.directive(at)?),
             _ => surveyor.word(at)?,

@@ -8,7 +8,7 @@ use crate::module::{EntryId, SymbolId};
 use crate::plan::{Plan, Reach, Unit};
 
 /// Changes whenever a key's meaning or a part's encoding does.
-const FORMAT: &str = "ptxfarm split 3";
+const FORMAT: &str = "ptxfarm split 4";
 
 /// A hash of values, each of which says where it ends.
 pub(crate) struct Digest(Hasher);
@@ -47,8 +47,9 @@ struct Keys<'a> {
     slots: Vec<usize>,
     /// A constant's offset depends on all the others.
     constants: Hash,
-    /// Dynamic shared arrays set the size of every kernel's shared section.
-    dynamic_shared: Hash,
+    /// Dynamic shared arrays set the size of every kernel's shared section. In relocatable code, so
+    /// do static ones.
+    shared: Hash,
 }
 
 impl Plan {
@@ -78,15 +79,17 @@ impl<'a> Keys<'a> {
         for &constant in &constants {
             constant_bank.hash(module.entries[module.symbols[constant].entries[0]].digest);
         }
-        let dynamic = module.entries_of(|kind| kind == ItemKind::Variable(Space::Shared));
-        let dynamic = dynamic.filter(|&it| module.entries[it].item.linkage == Linkage::Extern);
+        let shared = module.entries_of(|kind| kind == ItemKind::Variable(Space::Shared));
+        let shared = shared.filter(|&it| {
+            plan.mode.relocatable || module.entries[it].item.linkage == Linkage::Extern
+        });
         Self {
             plan,
             context: context.finish(),
             pragmas: module.entries_of(|kind| kind == ItemKind::Pragma).collect(),
             slots,
             constants: constant_bank.hash(name_order(plan, &constants)).finish(),
-            dynamic_shared: verbatim(plan, dynamic),
+            shared: verbatim(plan, shared),
         }
     }
 
@@ -121,7 +124,7 @@ impl<'a> Keys<'a> {
         arrangement.hash(coordinates.digest());
 
         let mut globals = Digest::new();
-        globals.hash(self.dynamic_shared);
+        globals.hash(self.shared);
         if reach.names(module, Space::Const) {
             globals.hash(self.constants);
         }

@@ -50,6 +50,8 @@ const KNOWN: &[(&str, Phase)] = &[
 ];
 
 const STARTS_KERNEL: &str = ": Compiling entry function ";
+/// Is in the warnings of spills and of stack frames.
+const LOCAL_MEMORY: &str = "ocal memory ";
 const AT_LINE: &str = "ptxas \0, line ";
 
 /// One unit's messages.
@@ -68,15 +70,17 @@ impl Log {
     }
 }
 
+/// What is known of a batch's units apart from the log.
+#[derive(Clone, Copy)]
+pub(crate) struct Compiled<'a> {
+    pub order: &'a [usize],
+    pub is_stub: &'a [bool],
+    pub has_stack: &'a [bool],
+}
+
 impl Plan {
-    /// One log for each unit. `order` is the compile order, and `is_stub`
-    /// tells which kernels cannot have caused a nameless message.
-    pub(crate) fn divide_log(
-        &self,
-        log: &[u8],
-        order: &[usize],
-        is_stub: &[bool],
-    ) -> Result<Vec<Log>> {
+    /// One log for each unit.
+    pub(crate) fn divide_log(&self, log: &[u8], units: Compiled<'_>) -> Result<Vec<Log>> {
         let mut logs = vec![Log::default(); self.units().len()];
         let mut located = HashMap::<EntryId, Vec<_>>::new();
         let (mut limits, mut compiling) = (Vec::new(), Vec::new());
@@ -99,15 +103,15 @@ impl Plan {
                         && !previous.contains(STARTS_KERNEL);
                     compiled += usize::from(starts_function || line.contains(STARTS_KERNEL));
                     previous = line;
-                    let log =
-                        &mut logs[*order.get(compiled.wrapping_sub(1)).ok_or_else(untraced)?];
+                    let log = &mut logs
+                        [*units.order.get(compiled.wrapping_sub(1)).ok_or_else(untraced)?];
                     log.phased.push((Phase::Statistics, line.to_owned()));
                 }
                 phase => logs[self.roots.len()].phased.push((phase, line.to_owned())),
             }
         }
         for (phase, lines) in [(Phase::Limits, limits), (Phase::Compiling, compiling)] {
-            for (unit, line) in self.trace(&lines, order, is_stub)?.into_iter().zip(lines) {
+            for (unit, line) in self.trace(&lines, units)?.into_iter().zip(lines) {
                 logs[unit].phased.push((phase, line.to_owned()));
             }
         }
@@ -157,13 +161,15 @@ impl Plan {
     ///
     /// A message may name only a callee, or nothing. It is certain whose it is when giving each to
     /// the earliest kernel that fits comes to the same as giving each to the latest.
-    fn trace(&self, lines: &[&str], order: &[usize], is_stub: &[bool]) -> Result<Vec<usize>> {
+    fn trace(&self, lines: &[&str], units: Compiled<'_>) -> Result<Vec<usize>> {
+        let Compiled { order, is_stub, has_stack } = units;
         if lines.is_empty() {
             return Ok(Vec::new());
         }
         let symbols = self.module.symbols.iter().zip(0..);
         let ids: HashMap<_, SymbolId> = symbols.map(|(it, id)| (it.name.as_str(), id)).collect();
         let fits = |line: &str, unit: usize| match subject(line).map(|name| ids.get(name)) {
+            _ if line.contains(LOCAL_MEMORY) && !has_stack[unit] => false,
             Some(Some(&symbol)) if self.mode.relocatable => self.reach(unit).root == symbol,
             Some(Some(symbol)) => self.reach(unit).symbols.binary_search(symbol).is_ok(),
             Some(None) => false,
@@ -206,7 +212,7 @@ fn assign<'a>(
 fn once_per_kernel(line: &str) -> Option<&str> {
     match line.rsplit_once('\'') {
         _ if line.contains(": Overriding ") => Some("Overriding"),
-        Some((kind_and_function, _figures)) if line.contains("ocal memory ") => {
+        Some((kind_and_function, _figures)) if line.contains(LOCAL_MEMORY) => {
             Some(kind_and_function)
         }
         _ => None,

@@ -12,7 +12,7 @@ use crate::batch::WITHOUT_RESIDUE;
 use crate::coordinates::{Coordinates, Generalise, Specialise};
 use crate::error::{Reason, Result};
 use crate::line_info::write_ptx_text;
-use crate::log::Log;
+use crate::log::{Compiled, Log};
 use crate::plan::Reach;
 use crate::relocatable::function_order;
 use crate::{Plan, Setting, Unsplittable};
@@ -95,11 +95,20 @@ impl Plan {
 
     fn harvest(&self, cubin: &[u8], log: &[u8]) -> Result<Vec<Part>> {
         let is_stub: Vec<_> = self.roots.iter().map(|kernel| self.is_stub(kernel)).collect();
-        let Pieces { frame, functions, order, address_table } = self.take_apart(cubin, &is_stub)?;
+        let Pieces { frame, functions, order, mut has_stack, address_table } =
+            self.take_apart(cubin, &is_stub)?;
         if !self.address_table().into_iter().map(|symbol| self.name(symbol)).eq(&address_table) {
             return Err(Reason::Surprise("the address table is in another order".into()));
         }
-        let mut logs = self.divide_log(log, &order, &is_stub)?;
+        // The cubin does not count the frames of a recursion.
+        has_stack
+            .iter_mut()
+            .zip(&self.roots)
+            .for_each(|(it, reach)| *it |= reach.may_recurse(&self.module));
+        let mut logs = self.divide_log(
+            log,
+            Compiled { order: &order, is_stub: &is_stub, has_stack: &has_stack },
+        )?;
         let residue_log = logs.pop().unwrap_or_default();
         let mut blobs = Vec::with_capacity(self.units().len());
         for (unit, (mut piece, mut log)) in functions.into_iter().zip(logs).enumerate() {

@@ -116,6 +116,7 @@ impl Plan {
         if roots.is_empty() || !couplings.has_kernel && !couplings.has_prototypes {
             return Err(Reason::Module("has no kernel"));
         }
+
         couplings.has_locations = line_info.has_locations;
         let mut leftovers = walker.unreached();
         leftovers.extend(couplings.externs());
@@ -189,6 +190,16 @@ impl Reach {
 
     pub fn names(&self, module: &Module, space: Space) -> bool {
         self.symbols.iter().any(|&symbol| module.symbols[symbol].is_in(space))
+    }
+
+    /// Whether some function calls itself or one defined later, as one in a cycle must.
+    pub fn may_recurse(&self, module: &Module) -> bool {
+        self.entries.iter().any(|&entry| {
+            module.entries[entry]
+                .calls
+                .iter()
+                .any(|&it| module.symbols[it].definition >= Some(entry))
+        })
     }
 
     pub fn names_shared(&self, module: &Module) -> bool {

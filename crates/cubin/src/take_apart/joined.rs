@@ -7,7 +7,9 @@ use bytes::Bytes;
 
 use super::sections::{Linker, RELOCATION_SYMBOL, relocations};
 use super::{Cutter, Owner};
-use crate::attributes::{INSTRUCTION_SET_VERSION, MAX_STACK_SIZE, MIN_STACK_SIZE, records};
+use crate::attributes::{
+    INSTRUCTION_SET_VERSION, MAX_STACK_SIZE, MIN_STACK_SIZE, REGISTER_COUNT, records,
+};
 use crate::catalog::{Class, Format, Role};
 use crate::elf::{RawSection, u32_at, u64_at};
 use crate::lines::{ADDRESS_OFFSET, Header, Sequence};
@@ -43,6 +45,8 @@ impl<'a> Cutter<'a> {
                 }
                 let subject = record.subject()?;
                 let owner = self.function_of(u32_at(raw.data, subject)?)?;
+                self.pieces[owner].has_stack |=
+                    record.attribute != REGISTER_COUNT && u32_at(raw.data, subject + 4)? != 0;
                 let start = linkers[owner].append(&raw.data[record.range.clone()]);
                 linkers[owner].symbol(start + subject - record.range.start, self, owner)?;
             }

@@ -46,6 +46,8 @@ pub struct Pieces {
     pub functions: Vec<Vec<Piece>>,
     /// The functions' indexes in compile order.
     pub order: Vec<usize>,
+    /// For each function, whether its section's code uses the stack, as code that spills does.
+    pub has_stack: Vec<bool>,
     /// The symbols in the slots of the address table.
     pub address_table: Vec<String>,
 }
@@ -78,6 +80,10 @@ pub fn take_apart(
     }
     let address_table = cutter.address_table()?;
 
+    let mut has_stack = vec![false; given.iter().flatten().count()];
+    for (index, builder) in given.iter().zip(&cutter.pieces) {
+        index.inspect(|&index| has_stack[index] = builder.has_stack);
+    }
     let mut pieces: Vec<_> = cutter.pieces.into_iter().map(|builder| builder.piece).collect();
     let frame = Frame { identity: elf.identity, piece: pieces.pop().unwrap_or_default() };
     let mut routines = 0;
@@ -86,7 +92,13 @@ pub fn take_apart(
         routines += piece.routines;
     }
     let functions = relocatable::with_routines(pieces, &given, &cutter.callees);
-    Ok(Pieces { frame, functions, order: given.into_iter().flatten().collect(), address_table })
+    Ok(Pieces {
+        frame,
+        functions,
+        order: given.into_iter().flatten().collect(),
+        has_stack,
+        address_table,
+    })
 }
 
 /// An index into [`Cutter::pieces`]: a function's, or the frame's after them.
@@ -193,16 +205,17 @@ fn stage_in(elf: &Elf<'_>, function: &Function<'_>, role: Role<'_>) -> Stage {
 }
 
 /// A piece in the making.
+#[derive(Default)]
 struct Builder<'a> {
     piece: Piece,
     names: HashMap<&'a str, Name>,
     has_parameters: bool,
+    has_stack: bool,
 }
 
 impl<'a> Builder<'a> {
     fn new(name: &'a str) -> Self {
-        let mut builder =
-            Self { piece: Piece::default(), names: HashMap::new(), has_parameters: false };
+        let mut builder = Self::default();
         builder.name(name);
         builder
     }

@@ -10,7 +10,8 @@ const FEATURES: [&str; 6] =
 
 #[test]
 fn features_merge_exactly() {
-    let mut farm = Farm::new("13.0", "--gpu-name=sm_90 --verbose");
+    let mut farm = Farm::new("13.0", "--gpu-name=sm_90 --verbose --warn-on-spills");
+    farm.batch_size = 6;
     FEATURES.iter().for_each(|name| farm.check(feature_ptx(name, &["-arch=sm_90"])));
 }
 

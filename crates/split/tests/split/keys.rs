@@ -32,6 +32,12 @@ fn numbers_that_count_through_the_file_do_not_matter() {
 }
 
 #[test]
+fn line_ends_do_not_matter() {
+    let unix = kernel("k", "membar.gl; // why");
+    check(&[&unix], &[&unix.replace('\n', "\r\n")], &[]);
+}
+
+#[test]
 fn a_changed_callee_changes_its_callers() {
     let callee = |code| format!(".func f() {{ {code} ret; }}\n");
     let kernels = kernel("caller", "call.uni f, ();") + &kernel("add", "add.u32 %r1, %r1, 1;");

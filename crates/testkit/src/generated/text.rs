@@ -196,7 +196,8 @@ impl Writer<'_, '_> {
                 None => String::new(),
             },
             Action::OwnShared(size) => {
-                format!(".shared .align 4 .b8 {own}[{size}];\n{}", access("shared", own))
+                let align = 4 << (size / 4 % 5);
+                format!(".shared .align {align} .b8 {own}[{size}];\n{}", access("shared", own))
             }
             Action::Call(name) if self.routines.contains_key(&name.number) => {
                 call(&self.name(name), Some(".b32"), &[".b64"], sequence)
