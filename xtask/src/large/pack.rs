@@ -16,16 +16,17 @@ pub fn run(work: &Workshop) -> Result<()> {
     println!("Packing {IMAGES} images, 5 GiB");
     write_images(work);
     let (mut copies, mut packs, mut last) = (Vec::new(), Vec::new(), Default::default());
+    // In turns, and neither waits for the disk unless the kernel makes it.
     for _ in 0..ROUNDS {
-        work.ok("rm -rf pack; sync -f .");
-        copies.push(timed(work, "cp -r --reflink=never in copy").1);
-        work.ok("rm -r copy; sync -f .");
+        work.ok("rm -rf pack");
+        copies.push(timed(work, "cat in/* >copy").1);
+        work.ok("rm copy");
         let (said, seconds, peak) = metered(work, PACK)?;
         packs.push(seconds);
         last = (said, peak);
     }
     let ((said, peak), copy, pack) = (last, median(copies), median(packs));
-    println!("  cp -r    {copy:.1} s");
+    println!("  cat      {copy:.1} s");
     println!("  ptxfarm  {pack:.1} s ({:.2}x the copy) and {peak} MiB. {said}", pack / copy);
     ensure!(pack <= MOST_TIMES_A_COPY * copy, "that is over {MOST_TIMES_A_COPY}x");
 
