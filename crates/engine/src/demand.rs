@@ -172,7 +172,11 @@ impl Engine {
             let usable = use_cache && !work.stale.contains(&unit);
             usable.then(|| self.cache.get(&work.keys[unit])).flatten().map(reused)
         };
-        let mut results: Vec<_> = block_in_place(|| (0..work.keys.len()).map(cached).collect());
+        // In the order of the store's index, which then reads each of its pages once.
+        let mut in_key_order: Vec<_> = (0..work.keys.len()).collect();
+        in_key_order.sort_unstable_by_key(|&unit| work.keys[unit].as_bytes());
+        let mut results = vec![None; work.keys.len()];
+        block_in_place(|| in_key_order.into_iter().for_each(|unit| results[unit] = cached(unit)));
 
         while results.iter().any(Option::is_none) {
             let (mut open, mut promises) = (HashMap::new(), Vec::new());

@@ -210,10 +210,11 @@ impl Store {
     }
 
     fn write_hits(&self) {
-        let hits = std::mem::take(&mut *self.hits.lock());
+        let mut hits = Vec::from_iter(std::mem::take(&mut *self.hits.lock()));
+        hits.sort_unstable_by_key(|(key, _)| *key.as_bytes());
         let index = self.index.read();
         // The order of eviction is all that a failure costs.
-        let _ = hits.iter().try_for_each(|(key, &used)| index.touch(key, used));
+        let _ = hits.iter().try_for_each(|(key, used)| index.touch(key, *used));
     }
 
     fn measure(&self) -> Space {

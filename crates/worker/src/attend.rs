@@ -44,7 +44,7 @@ impl Worker {
             let (worker, outbox) = (self.clone(), outbox.clone());
             // If the call has ended, nobody wants these.
             let send = move |messages: Vec<Message>| {
-                drop(messages.into_iter().try_for_each(|m| outbox.send(m)))
+                messages.into_iter().for_each(|message| drop(outbox.send(message)));
             };
             match event {
                 assignment::Event::Job(job) => {

@@ -84,7 +84,9 @@ async fn open<'a>(
     want: wire::Want,
     events: &Events,
 ) -> Result<(Open<'a>, mpsc::UnboundedReceiver<Notice>), Status> {
-    let keys = digests(&want.keys)?;
+    let mut keys = digests(&want.keys)?;
+    // In the order of the store's index, which then reads each of its pages once.
+    keys.sort_unstable_by_key(|key| *key.as_bytes());
     let mut lacking: HashSet<Key> = keys.iter().copied().collect();
     for keys in keys.chunks(LOOKUP_BATCH).filter(|_| !want.fresh) {
         for (key, Packed(blob)) in coordinator.vault.find(keys).await {

@@ -3,7 +3,6 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use bytes::Bytes;
 use futures::future::BoxFuture;
 use futures::{FutureExt, StreamExt, stream};
 use ptxfarm_engine::{Demand, Farm, Finished, Request, Shortfall};
@@ -86,7 +85,7 @@ pub(super) async fn serve(
         messages,
         report: Some(report.into()),
         toolchain: Some(offered),
-        cubin: cubin.next().unwrap_or_else(Bytes::new),
+        cubin: cubin.next().unwrap_or_default(),
     };
     let rest = cubin.map(|cubin| CompileReply { cubin, ..CompileReply::default() });
     Ok(stream::iter([verdict].into_iter().chain(rest).map(Ok)).boxed())
