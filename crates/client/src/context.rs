@@ -32,7 +32,8 @@ impl Context {
                 "ptxfarm: warning: running ptxas uncached until this is corrected: {error}"
             ));
             let home = Home::from_env().or_else(|_| Home::new("/nonexistent"));
-            Self { home: home.expect("the path is absolute"), config: Config::bypass() }
+            let home = home.expect("the path is absolute");
+            Self { config: Config::bypass(&home), home }
         })
     }
 

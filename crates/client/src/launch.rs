@@ -58,8 +58,6 @@ fn start(home: &Home, program: &Path, listener: UnixListener) -> io::Result<()> 
             libc::sigprocmask(libc::SIG_SETMASK, &std::mem::zeroed(), std::ptr::null_mut());
             libc::signal(libc::SIGCHLD, libc::SIG_DFL);
         }
-        // SAFETY: it only resets a disposition. The daemon waits for its children, whatever we do.
-        unsafe { libc::signal(libc::SIGCHLD, libc::SIG_DFL) };
         // SAFETY: this forks, starts a session and changes directory, all without allocating.
         if unsafe { libc::daemon(0, 1) } == 0 { Ok(()) } else { Err(io::Error::last_os_error()) }
     };

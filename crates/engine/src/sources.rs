@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
-use std::path::Path;
+use std::path::{Component, Path};
 
 use bytes::Bytes;
 use ptxfarm_model::Source;
@@ -87,7 +87,12 @@ impl Engine {
 /// No pin can say "time 0" or "absent": ptxas then looks for itself, and must find nothing.
 fn can_be_pinned(source: &Source) -> bool {
     let path = Path::new(OsStr::from_bytes(&source.path));
-    source.stamp.map_or_else(|| path.is_relative() || !path.exists(), |stamp| stamp.mtime != 0)
+    match source.stamp {
+        Some(stamp) => stamp.mtime != 0,
+        None if path.is_absolute() => !path.exists(),
+        // ptxas runs in a folder with no sources, but not every folder above that is so.
+        None => path.components().all(|part| part != Component::ParentDir),
+    }
 }
 
 /// `ptx` with the stamps of `sources` written into its `.file` directives.

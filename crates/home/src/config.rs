@@ -96,6 +96,14 @@ pub enum ConfigError {
 impl Config {
     /// The home's file, if there is one, under this process's variables.
     pub fn load(home: &Home) -> Result<Self, ConfigError> {
+        let mut config = Self::load_for_daemon(home)?;
+        config.authority = config.ca_file.as_ref().map(fs_err::read_to_string).transpose()?;
+        Ok(config)
+    }
+
+    /// As [`Config::load`], but the certificate is not read: each call brings its own, and a
+    /// relative path means nothing where the daemon runs.
+    pub fn load_for_daemon(home: &Home) -> Result<Self, ConfigError> {
         let path = home.config_file();
         let file: Self = if path.exists() { read_toml(&path)? } else { Self::default() };
         let ca_file =
@@ -103,7 +111,7 @@ impl Config {
         Ok(Self {
             coordinator: variable("PTXFARM_COORDINATOR")?.or(file.coordinator),
             token: variable("PTXFARM_TOKEN")?.or(file.token),
-            authority: ca_file.as_ref().map(fs_err::read_to_string).transpose()?,
+            authority: None,
             ca_file,
             ptxas: path_variable("PTXFARM_PTXAS").or(file.ptxas),
             mode: variable("PTXFARM_MODE")?.unwrap_or(file.mode),
@@ -119,9 +127,13 @@ impl Config {
 
     /// The defaults with only the choice of ptxas applied: enough to get out of the way when
     /// [`Config::load`] fails.
-    pub fn bypass() -> Self {
+    pub fn bypass(home: &Home) -> Self {
+        // A fault elsewhere in the file must not switch the build to another ptxas.
+        let text = fs_err::read_to_string(home.config_file()).unwrap_or_default();
+        let named =
+            |line: &str| Some(line.parse::<toml::Table>().ok()?.get("ptxas")?.as_str()?.into());
         Self {
-            ptxas: path_variable("PTXFARM_PTXAS"),
+            ptxas: path_variable("PTXFARM_PTXAS").or_else(|| text.lines().find_map(named)),
             report: path_variable("PTXFARM_REPORT"),
             mode: Mode::Off,
             ..Self::default()
@@ -143,10 +155,14 @@ impl Config {
 pub fn read_toml<T: DeserializeOwned>(path: &Path) -> Result<T, ConfigError> {
     let text = fs_err::read_to_string(path)?;
     toml::from_str(&text).map_err(|error| {
-        // The line itself is not quoted, since it may hold a token.
+        // Neither the line nor a string in it is quoted, since it may be a token.
         let before = text.bytes().take(error.span().map_or(0, |span| span.start));
         let line = 1 + before.filter(|&byte| byte == b'\n').count();
-        ConfigError::File { path: path.into(), line, message: error.message().into() }
+        let message = match error.message().split_once('"').zip(error.message().rsplit_once('"')) {
+            Some(((head, _), (_, tail))) => format!("{}{tail}", head.trim_end()),
+            None => error.message().into(),
+        };
+        ConfigError::File { path: path.into(), line, message }
     })
 }
 

@@ -143,6 +143,8 @@ impl Run {
         let leash = Leash::default();
         let (collar, site) = (leash.collar(), site.clone());
         let (sender, result) = tokio::sync::oneshot::channel();
+        // A cleaner of temporary files may have been here.
+        fs_err::create_dir_all(&site.scratch)?;
         let folder = tempfile::tempdir_in(&site.scratch)?;
         // The result is sent before the folder is removed, so that nobody waits for that.
         tokio::task::spawn_blocking(move || {
@@ -203,7 +205,11 @@ impl Run {
     /// Adds the input and the output to `command`, and returns their paths.
     fn place_files(&self, folder: &Path, command: &mut Command) -> io::Result<(PathBuf, PathBuf)> {
         let (input, output) = match &self.file_names {
-            None => (folder.join("module.ptx"), Some(folder.join("module.cubin"))),
+            None => {
+                // A name that no `.file` can guess, or ptxas would take its own input for a source.
+                let stem = folder.join(folder.file_name().unwrap_or_default());
+                (stem.with_added_extension("ptx"), Some(stem.with_added_extension("cubin")))
+            }
             Some(FileNames { input, output }) => {
                 // The two names may be equal.
                 let inputs = tempfile::tempdir_in(folder)?.keep();

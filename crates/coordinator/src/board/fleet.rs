@@ -18,7 +18,8 @@ pub(super) struct Worker {
     pub(super) running: HashSet<JobId>,
     /// An operator has drained its node.
     pub(super) drained: bool,
-    pub(super) failures_in_a_row: u32,
+    /// When its machine last failed a job, unless it has finished one since or been forgiven.
+    pub(super) faltered: Option<Instant>,
     pub(super) jobs_done: u64,
     /// The versions that it has been asked to install.
     pub(super) asked_for: HashSet<String>,
@@ -37,7 +38,7 @@ impl Worker {
     /// Its place among the workers with a free slot: the sound before the failing, then the least loaded.
     fn rank(&self, id: WorkerId) -> Option<Rank> {
         let (running, slots) = (self.running.len() as u64, u64::from(self.offer.slots));
-        (running < slots).then(|| (self.failures_in_a_row, (running + 1) * 1024 / slots, id))
+        (running < slots).then(|| (self.faltered, (running + 1) * 1024 / slots, id))
     }
 
     fn status(&self) -> WorkerStatus {
@@ -58,11 +59,13 @@ impl Worker {
     }
 }
 
-type Rank = (u32, u64, WorkerId);
+type Rank = (Option<Instant>, u64, WorkerId);
 
 /// The workers that take work for one toolchain.
 struct Pool {
     slots: u64,
+    /// Its workers that have not faltered.
+    sound: usize,
     free: BTreeSet<Rank>,
     /// When a worker last left it.
     shrunk: Instant,
@@ -79,11 +82,13 @@ impl Fleet {
         if worker.takes_work() {
             for toolchain in &worker.offer.toolchains {
                 if !self.pools.contains_key(toolchain) {
-                    let pool = Pool { slots: 0, free: BTreeSet::new(), shrunk: Instant::now() };
+                    let pool =
+                        Pool { slots: 0, sound: 0, free: BTreeSet::new(), shrunk: Instant::now() };
                     self.pools.insert(toolchain.clone(), pool);
                 }
                 let pool = self.pools.get_mut(toolchain).expect("it was just made");
                 pool.slots += u64::from(worker.offer.slots);
+                pool.sound += usize::from(worker.faltered.is_none());
                 pool.free.extend(worker.rank(id));
             }
         }
@@ -95,6 +100,7 @@ impl Fleet {
         for toolchain in worker.offer.toolchains.iter().filter(|_| worker.takes_work()) {
             let pool = self.pools.get_mut(toolchain).expect("its insertion made the pool");
             pool.slots -= u64::from(worker.offer.slots);
+            pool.sound -= usize::from(worker.faltered.is_none());
             pool.shrunk = Instant::now();
             worker.rank(id).map(|rank| pool.free.remove(&rank));
         }
@@ -127,9 +133,12 @@ impl Fleet {
         self.workers.iter().filter(|(_, worker)| wanted(worker)).map(|(&id, _)| id).collect()
     }
 
-    /// The worker that should get the next job for `toolchain`.
+    /// The worker that should get the next job for `toolchain`. A broken worker is always free, so
+    /// a job waits for a sound one if there is any.
     pub(super) fn best_for(&self, toolchain: &Toolchain) -> Option<WorkerId> {
-        Some(self.pools.get(toolchain)?.free.first()?.2)
+        let pool = self.pools.get(toolchain)?;
+        let &(faltered, _, id) = pool.free.first()?;
+        (faltered.is_none() || pool.sound == 0).then_some(id)
     }
 
     pub(super) fn slots_for(&self, toolchain: &Toolchain) -> u64 {

@@ -109,7 +109,7 @@ impl Board {
         self.fleet.update(worker, |worker| {
             worker.running.remove(&id);
             if held {
-                worker.failures_in_a_row = if faltered { worker.failures_in_a_row + 1 } else { 0 };
+                worker.faltered = faltered.then(Instant::now);
                 worker.jobs_done += u64::from(!faltered);
             }
         });

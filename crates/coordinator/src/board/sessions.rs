@@ -132,6 +132,7 @@ impl Board {
 
     /// Sends away the clients that would do better by themselves, and those that hold others up.
     pub(crate) fn review(&mut self, now: Instant) {
+        self.forgive(now);
         for id in self.sessions.keys().copied().collect::<Vec<_>>() {
             let Some(session) = self.sessions.get(&id) else { continue };
             let quiet = now.saturating_duration_since(session.active);

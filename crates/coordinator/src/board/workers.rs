@@ -1,6 +1,7 @@
 //! Workers coming, changing and going, and the errands that they run besides jobs.
 
 use std::collections::HashSet;
+use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use ptxfarm_proto::farm::{AssignedLoadCheck, LoadCheckReply, Offer, assignment::Event};
@@ -13,6 +14,8 @@ use super::{Board, WorkerId};
 
 /// Clients choose the versions, so a worker's disk needs a bound.
 const MAX_INSTALLS_PER_WORKER: usize = 16;
+/// How long a worker that failed a job is passed over. The job may have been at fault.
+const PROBATION: Duration = Duration::from_secs(15);
 
 impl Board {
     /// Adds a worker. Its call should end when `orders` closes.
@@ -24,7 +27,7 @@ impl Board {
             orders,
             running: HashSet::new(),
             drained: false,
-            failures_in_a_row: 0,
+            faltered: None,
             jobs_done: 0,
             asked_for: HashSet::new(),
         };
@@ -54,6 +57,16 @@ impl Board {
         );
         for job in worker.running {
             self.retry(job, &format!("the worker {} was lost", worker.offer.name));
+        }
+        self.dispatch();
+    }
+
+    /// Gives workers that faltered a while ago another chance.
+    pub(super) fn forgive(&mut self, now: Instant) {
+        let has_served =
+            |worker: &Worker| worker.faltered.is_some_and(|then| now - then > PROBATION);
+        for id in self.fleet.ids(has_served) {
+            self.fleet.update(id, |worker| worker.faltered = None);
         }
         self.dispatch();
     }

@@ -24,6 +24,8 @@ const PIECES_IN_FLIGHT: usize = 16;
 const LOOKUP_BATCH: usize = 1024;
 /// What a job takes in memory besides its PTX and its options.
 const JOB_BYTES: usize = 512;
+/// What a key takes in memory while somebody waits for it.
+const KEY_BYTES: usize = 256;
 
 type Events = mpsc::Sender<Result<BuildEvent, Status>>;
 
@@ -47,11 +49,15 @@ pub(super) fn serve(
 }
 
 /// A session on the board, closed when dropped.
-struct Open<'a>(&'a Coordinator, SessionId);
+struct Open<'a> {
+    coordinator: &'a Coordinator,
+    id: SessionId,
+    _room_for_keys: Room,
+}
 
 impl Drop for Open<'_> {
     fn drop(&mut self) {
-        self.0.board.lock().close(self.1);
+        self.coordinator.board.lock().close(self.id);
     }
 }
 
@@ -87,6 +93,7 @@ async fn open<'a>(
     let mut keys = digests(&want.keys)?;
     // In the order of the store's index, which then reads each of its pages once.
     keys.sort_unstable_by_key(|key| *key.as_bytes());
+    keys.dedup();
     let mut lacking: HashSet<Key> = keys.iter().copied().collect();
     for keys in keys.chunks(LOOKUP_BATCH).filter(|_| !want.fresh) {
         for (key, Packed(blob)) in coordinator.vault.find(keys).await {
@@ -116,9 +123,11 @@ async fn open<'a>(
         lacking = lacking.len(),
         "build"
     );
+    let mut room = Room::default();
+    coordinator.make_room(&mut room, lacking.len() * KEY_BYTES)?;
     let (sender, notices) = mpsc::unbounded_channel();
     let (id, claimed) = coordinator.board.lock().open(caller, keys.len(), lacking, sender);
-    let session = Open(coordinator, id);
+    let session = Open { coordinator, id, _room_for_keys: room };
 
     // A job may have been stored and delivered between the lookup and the claim.
     for key in claimed.iter().filter(|_| !want.fresh) {
@@ -131,7 +140,7 @@ async fn open<'a>(
 }
 
 async fn take_jobs(
-    &Open(coordinator, id): &Open<'_>,
+    &Open { coordinator, id, .. }: &Open<'_>,
     mut requests: impl Stream<Item = Result<BuildRequest, Status>> + Unpin,
 ) -> Result<(), Status> {
     let (mut gatherer, mut room) = (Gatherer::default(), Room::default());

@@ -5,7 +5,7 @@ use std::os::fd::AsFd;
 use std::os::unix::net::UnixListener;
 
 use anyhow::{Context as _, Result};
-use ptxfarm_home::Home;
+use ptxfarm_home::{Config, Home};
 
 use crate::context::{Context, block_on, daemon_of, serve};
 
@@ -18,11 +18,12 @@ pub fn run() -> Result<()> {
     // Else the socket would stay open, and take connections, after the daemon has stopped listening.
     rustix::stdio::dup2_stdin(std::fs::File::open("/dev/null")?)?;
 
-    let Context { home, config } = Context::load()?;
+    let home = Home::from_env()?;
     // A home that cannot be written is no reason not to share the cores.
     let _ = send_stderr_to_log(&home);
     let log_home = home.clone();
     crate::logging::start(move || log(&log_home));
+    let config = Config::load_for_daemon(&home)?;
     Ok(serve(ptxfarm_daemon::serve(home, config, listener))??)
 }
 

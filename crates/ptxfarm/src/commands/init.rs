@@ -39,6 +39,9 @@ pub fn run(Args { folder, host, port }: &Args) -> Result<()> {
     );
     let (url, listen) = match &hosts[0] {
         v6 if v6.contains(':') => (format!("https://[{v6}]:{port}"), "[::]"),
+        host if host == "localhost" || host == "127.0.0.1" => {
+            (format!("https://{host}:{port}"), "127.0.0.1")
+        }
         host => (format!("https://{host}:{port}"), "0.0.0.0"),
     };
     hosts.extend(["localhost", "127.0.0.1"].map(String::from));

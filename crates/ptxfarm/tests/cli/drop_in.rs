@@ -220,3 +220,30 @@ fn a_bad_setting_is_named_and_does_not_fail_the_build() {
     let warning = ours.stderr.to_string();
     assert!(warning.contains("line 3") && warning.contains("unknown field `jbos`"), "{warning}");
 }
+
+#[test]
+fn a_bad_setting_does_not_change_which_ptxas_runs() {
+    let machine = with_module().with_ptxas("12.9").with("PTXFARM_PTXAS", "");
+    machine.write("home/config.toml", format!("jobs = auto\nptxas = {:?}\n", ptxas("12.9")));
+    let real = machine.answer(&mut machine.real("-arch=sm_90 a.ptx"), "elf.o");
+    assert!(
+        machine.answer(&mut machine.ptxfarm("ptxas -arch=sm_90 a.ptx"), "elf.o").cubin
+            == real.cubin
+    );
+}
+
+#[test]
+fn a_relative_certificate_path_does_not_stop_the_daemon() {
+    let machine = with_module().with("PTXFARM_CA_FILE", "ca.pem");
+    machine.write("ca.pem", "");
+    assert_eq!(machine.agrees("-arch=sm_90 a.ptx").route, Route::Split);
+}
+
+#[test]
+fn a_missing_source_is_not_found_among_our_scratch_files() {
+    let machine = machine().with("PTXFARM_MODE", "whole");
+    for source in ["module.ptx", "../../../../etc/passwd"] {
+        machine.write("a.ptx", with_line_info(source));
+        machine.agrees("-arch=sm_90 -lineinfo a.ptx");
+    }
+}

@@ -99,10 +99,10 @@ fn ptxas_can_make_its_temporary_files_in_the_sandbox() {
 }
 
 #[test]
-fn the_workers_files_never_enter_a_cubin() {
+fn the_clients_sources_enter_a_cubin_that_a_worker_compiles() {
     let farm = farm();
     let (worker, client) = (farm.worker("a"), farm.machine());
-    // The client's folder has the first of these sources, and a worker's has only the second.
+    // Only the client's folder has the first of these sources, and no folder has the second.
     client.write("only_here.cu", "// the client's\n");
     let located = small_kernels(0..2)
         .replace("\tret;", "\t.loc 1 1 1\n\tnanosleep.u32 1;\n\t.loc 2 1 1\n\tret;");
@@ -110,6 +110,27 @@ fn the_workers_files_never_enter_a_cubin() {
     assert_eq!(client.agrees("-arch=sm_90 -lineinfo a.ptx").remote, 2);
     assert_eq!(client.agrees("-arch=sm_90 -g a.ptx -o out.cubin").remote, 2);
     assert!(!worker.machine.path("only_here.cu").exists());
+}
+
+#[tokio::test]
+async fn the_workers_files_never_enter_a_cubin() {
+    let farm = farm();
+    let (worker, machine) = (farm.worker("a"), machine());
+    let source = worker.machine.path("k.cu");
+    let located = small_kernels(0..2).replace("\tret;", "\t.loc 1 1 1\n\tret;");
+    let ptx = format!("{located}.file 1 {source:?}\n");
+    machine.write("k.ptx", &ptx);
+    let real = || machine.answer(&mut machine.real("-arch=sm_90 k.ptx"), "elf.o").cubin.unwrap();
+    let without_source = real();
+    worker.machine.write("k.cu", "// the worker's\n");
+    assert!(real() != without_source);
+
+    let request =
+        CompileRequest { options: vec!["-arch=sm_90".into()], ptx_text: ptx, ..Default::default() };
+    let replies = connection(&farm, None).farm().compile(futures::stream::iter([request])).await;
+    assert!(
+        replies.unwrap().into_inner().message().await.unwrap().unwrap().cubin == without_source
+    );
 }
 
 #[tokio::test]
@@ -279,4 +300,7 @@ fn the_example_configurations_load_and_an_unknown_key_names_its_line() {
             "{said}"
         );
     }
+    machine.write("bad.toml", "token = \"hunter2hunter2hunter2\"\n");
+    let said = error_of(&machine, "coordinator --config bad.toml");
+    assert!(said.contains("line 1: invalid type") && !said.contains("hunter2"), "{said}");
 }

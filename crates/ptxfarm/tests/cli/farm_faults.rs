@@ -96,6 +96,26 @@ fn a_job_that_kills_its_ptxas_is_tried_four_times_and_never_cached() {
 }
 
 #[test]
+fn a_broken_worker_does_not_use_up_a_jobs_attempts() {
+    let farm = farm();
+    let fail_where_told = format!("[ ! -e ../../broken ] || kill -KILL $$\n{HOLD_AT_K77}");
+    let client = staged_client(&farm, &fail_where_told);
+    let host = || farm.machine().with("PTXFARM_PTXAS", client.path("staged/ptxas"));
+    let _sound = farm.worker_on(host(), "sound", "slots = 1\nsandbox = false");
+    let long = start_compiling(&client, "long", &small_kernels([77]));
+    held(&client, 1);
+    let broken = staged_worker(&farm, &client, "broken");
+    broken.machine.write("broken", "");
+
+    let short = start_compiling(&client, "short", &small_kernels([1]));
+    eventually("the job is back in the queue", || farm.status()["queued_jobs"] == 1);
+    client.write("go", "");
+    assert_right(&client, "long", long);
+    assert_right(&client, "short", short);
+    assert!(client.reports().iter().all(|report| report.remote == 1));
+}
+
+#[test]
 fn a_job_that_nobody_waits_for_is_cancelled_on_its_worker() {
     let farm = farm();
     let client = staged_client(&farm, HOLD_AT_K77);
