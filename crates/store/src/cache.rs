@@ -6,6 +6,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use parking_lot::{Condvar, Mutex};
 
+use crate::recent::Recent;
 use crate::{Key, Packed, Store};
 
 /// Writers wait while this much is still to be written.
@@ -23,6 +24,7 @@ struct Shared {
     store: Store,
     backlog: Mutex<Backlog>,
     changed: Condvar,
+    recent: Mutex<Recent>,
 }
 
 /// A [`Store`] behind a write queue. A blob can be read as soon as it is put, and a failed disk
@@ -33,7 +35,12 @@ pub struct Cache(Option<Arc<Shared>>);
 impl Cache {
     /// Starts the thread that writes to `store`.
     pub fn new(store: Store) -> Self {
-        let shared = Arc::new(Shared { store, backlog: Mutex::default(), changed: Condvar::new() });
+        let shared = Arc::new(Shared {
+            store,
+            backlog: Mutex::default(),
+            changed: Condvar::new(),
+            recent: Mutex::default(),
+        });
         let writer = shared.clone();
         std::thread::spawn(move || writer.write_until_closed());
         Self(Some(shared))
@@ -43,7 +50,10 @@ impl Cache {
     pub fn get(&self, key: &Key) -> Option<Bytes> {
         let shared = self.0.as_ref()?;
         let queued = shared.backlog.lock().latest.get(key).cloned();
-        queued.or_else(|| shared.store.get(key)?.unpack(u64::MAX).ok())
+        queued.or_else(|| {
+            let remembered = shared.recent.lock().as_of(shared.store.removals()).get(key);
+            remembered.inspect(|_| shared.store.note_hit(key)).or_else(|| shared.read(key))
+        })
     }
 
     /// Queues `blob`, first waiting for the disk if the queue is long.
@@ -75,6 +85,17 @@ impl Drop for Cache {
 }
 
 impl Shared {
+    fn read(&self, key: &Key) -> Option<Bytes> {
+        let removals = self.store.removals();
+        let blob = self.store.get(key)?.unpack(u64::MAX).ok()?;
+        let mut recent = self.recent.lock();
+        // It may have been removed or replaced while we were reading it.
+        if self.store.removals() == removals && recent.as_of(removals).get(key).is_none() {
+            recent.insert(*key, &blob);
+        }
+        Some(blob)
+    }
+
     fn write_until_closed(&self) {
         let mut failing = false;
         while let Some((key, blob)) = self.next() {
@@ -85,6 +106,7 @@ impl Shared {
                 tracing::warn!(%error, "results are not being stored");
             }
             failing = result.is_err();
+            self.recent.lock().as_of(self.store.removals()).insert(key, &blob);
 
             let mut backlog = self.backlog.lock();
             backlog.bytes -= blob.len();

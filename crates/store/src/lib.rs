@@ -7,6 +7,7 @@ mod blob_files;
 mod cache;
 mod index;
 mod packed;
+mod recent;
 mod store;
 
 pub use cache::Cache;

@@ -3,7 +3,7 @@
 use std::collections::{HashMap, HashSet};
 use std::fs::TryLockError;
 use std::path::Path;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::time::SystemTime;
 
 use bytes::Bytes;
@@ -70,6 +70,7 @@ pub struct Store {
     space: Mutex<Space>,
     hits: Mutex<HashMap<Key, u64>>,
     index_failed: AtomicBool,
+    removals: AtomicU64,
     _lock: fs_err::File,
 }
 
@@ -91,13 +92,22 @@ impl Store {
             space: Mutex::default(),
             hits: Mutex::default(),
             index_failed: AtomicBool::new(false),
+            removals: AtomicU64::new(0),
             _lock: lock,
         })
     }
 
     /// The blob under `key`, if it is there and intact.
     pub fn get(&self, key: &Key) -> Option<Packed> {
-        let packed = self.read(key)?;
+        self.read(key).inspect(|_| self.note_hit(key))
+    }
+
+    /// How often blobs have been removed on purpose, so that copies of them can be dropped too.
+    pub(crate) fn removals(&self) -> u64 {
+        self.removals.load(Ordering::SeqCst)
+    }
+
+    pub(crate) fn note_hit(&self, key: &Key) {
         let mut hits = self.hits.lock();
         hits.insert(*key, now());
         let crowded = hits.len() >= MAX_NOTED_HITS;
@@ -105,7 +115,6 @@ impl Store {
         if crowded && let Some(_writing) = self.space.try_lock() {
             self.write_hits();
         }
-        Some(packed)
     }
 
     fn read(&self, key: &Key) -> Option<Packed> {
@@ -150,12 +159,16 @@ impl Store {
     pub fn remove(&self, key: &Key) -> Result<(), Error> {
         let _writing = self.space.lock();
         self.files.remove(key);
-        Ok(self.noting_failure(self.index.read().remove(key))?)
+        let removed = self.noting_failure(self.index.read().remove(key));
+        self.removals.fetch_add(1, Ordering::SeqCst);
+        Ok(removed?)
     }
 
     /// Forgets everything.
     pub fn clear(&self) -> Result<(), Error> {
-        self.evict(&mut self.space.lock(), 0)
+        let cleared = self.evict(&mut self.space.lock(), 0);
+        self.removals.fetch_add(1, Ordering::SeqCst);
+        cleared
     }
 
     /// Reads every blob, and forgets those that are damaged.

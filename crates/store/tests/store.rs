@@ -105,6 +105,9 @@ fn a_cache_answers_at_once_and_settles_on_the_last_write() {
         assert_eq!(cache.get(&key(0)).unwrap(), [round][..]);
     }
     assert_eq!(cache.settled().unwrap().get(&key(0)), Some(Packed::new(&[99])));
+    assert_eq!(cache.get(&key(0)).unwrap(), [99][..]);
+    cache.settled().unwrap().remove(&key(0)).unwrap();
+    assert_eq!(cache.get(&key(0)), None);
 }
 
 #[test]
