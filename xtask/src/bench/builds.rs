@@ -1,4 +1,4 @@
-//! A whole build under nvcc: candle's 11 CUDA files for sm_90, from clean, on every core.
+//! A whole build under nvcc: candle's 11 CUDA files to cubins for sm_90, from clean, on every core.
 
 use anyhow::{Result, ensure};
 use ptxfarm_model::Totals;
@@ -78,5 +78,9 @@ fn timed_build(machine: &Machine, sccache: &Sccache, route: Route) -> Result<f64
         build.envs(launcher.get_envs().filter_map(|(name, value)| Some((name, value?))));
     }
     build.arg(nvcc()).args(NVCC_OPTIONS);
-    Ok(wall(build.args(["-arch=sm_90", "-o", "out/NAME.o", "-c"]).arg(machine.path("src/NAME.cu"))))
+    Ok(wall(
+        build
+            .args(["-arch=sm_90", "-o", "out/NAME.cubin", "-cubin"])
+            .arg(machine.path("src/NAME.cu")),
+    ))
 }
