@@ -4,6 +4,7 @@ use std::path::PathBuf;
 use std::process::Command;
 use std::sync::LazyLock;
 
+pub use ptxfarm_testkit::from_conda;
 use ptxfarm_testkit::{checked, downloads, workspace};
 
 const DPCPP_VERSION: &str = "2025.3.2";
@@ -62,18 +63,6 @@ pub fn python_package(requirement: &str) -> PathBuf {
         checked(Command::new("python3").args(install).arg(&folder));
     }
     folder
-}
-
-/// The environment `name`, with these packages from conda-forge.
-pub fn from_conda(name: &str, packages: &[&str]) -> PathBuf {
-    let prefix = downloads().join(name);
-    if !prefix.join("bin").exists() {
-        eprintln!("Installing {}, each under its own licence.", packages.join(", "));
-        let mut create = Command::new("micromamba");
-        create.args(["create", "--quiet", "--yes", "--channel", "conda-forge", "--prefix"]);
-        checked(create.arg(&prefix).args(packages));
-    }
-    prefix
 }
 
 /// Intel's DPC++, with a runtime for the CPU. It takes 600 MB.

@@ -65,6 +65,7 @@ impl<'a> Assembler<'a> {
             settings: self.context.config.settings(),
             priority: self.priority,
             farm: self.context.config.farm(),
+            bucket: self.context.config.bucket.clone(),
         };
         loop {
             match self.daemon.compile(&self.ptxas, &call, ptx, &progress).await {

@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use bytesize::ByteSize;
 use ptxfarm_access::Grant;
 use ptxfarm_home::{ConfigError, read_toml};
+use ptxfarm_model::BucketSettings;
 use serde::Deserialize;
 
 /// A coordinator's settings. `config/coordinator.toml` describes each.
@@ -20,6 +21,8 @@ pub struct Config {
     pub data: Option<PathBuf>,
     /// The disk space that the store may use.
     pub cache_size: ByteSize,
+    /// The durable tier behind the store.
+    pub bucket: Option<BucketSettings>,
     /// Listen beyond loopback even without TLS and tokens.
     pub insecure: bool,
     /// A worker that answers no ping for this long has its jobs taken away.
@@ -57,6 +60,7 @@ impl Default for Config {
             http: None,
             data: None,
             cache_size: ByteSize::gib(50),
+            bucket: None,
             insecure: false,
             worker_timeout_seconds: 10,
             tls: None,

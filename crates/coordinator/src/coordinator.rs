@@ -5,14 +5,15 @@ use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
+use ptxfarm_bucket::{Area, Bucket};
 use ptxfarm_engine::Engine;
 use ptxfarm_store::{Cache, Key, Packed, Store};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
 use tonic::Status;
 
-use crate::Config;
 use crate::board::{Board, JobId};
 use crate::vault::Vault;
+use crate::{Config, StartError};
 
 const REVIEW_INTERVAL: Duration = Duration::from_millis(250);
 /// Finished jobs that wait for the disk, and how many share one flush.
@@ -38,9 +39,12 @@ pub(crate) struct Coordinator {
 pub(crate) struct Room(Option<OwnedSemaphorePermit>);
 
 impl Coordinator {
-    pub(crate) fn start(config: &Config, data: &Path) -> Result<Arc<Self>, ptxfarm_store::Error> {
+    pub(crate) fn start(config: &Config, data: &Path) -> Result<Arc<Self>, StartError> {
+        let bucket =
+            config.bucket.as_ref().map(|it| Bucket::open(it, Area::Workers)).transpose()?;
         let for_merged = config.cache_size.as_u64() / MERGED_MODULES_DIVISOR;
-        let vault = Vault::open(&data.join("results"), config.cache_size.as_u64() - for_merged)?;
+        let vault =
+            Vault::open(&data.join("results"), config.cache_size.as_u64() - for_merged, bucket)?;
         let merged = Cache::new(Store::open(&data.join("merged"), for_merged)?);
         let (harvests, to_keep) = mpsc::channel(FINISHED_BACKLOG);
         let coordinator = Arc::new(Self {

@@ -44,6 +44,9 @@ pub enum StartError {
     /// The store does not open.
     #[error("cannot open the store; each coordinator needs a `data` folder of its own")]
     Store(#[from] ptxfarm_store::Error),
+    /// The bucket's settings are wrong.
+    #[error(transparent)]
+    Bucket(#[from] ptxfarm_bucket::Error),
     /// The certificate or its key is unusable, or serving failed.
     #[error("cannot serve")]
     Transport(#[from] tonic::transport::Error),
@@ -103,9 +106,14 @@ impl Server {
         Ok(format!("{scheme}://{}", listener.local_addr()?))
     }
 
-    /// Serves until `stop` ends. Every result is on disk before a client hears of it, so there is
-    /// nothing to finish: workers dial in again, and clients send their jobs again.
+    /// Serves until `stop` ends. Every result is on disk before a client hears of it, so only the
+    /// bucket is waited for: workers dial in again, and clients send their jobs again.
     pub async fn serve(mut self, stop: impl Future<Output = ()>) -> Result<(), StartError> {
+        let coordinator = self.coordinator.clone();
+        let stop = async {
+            stop.await;
+            coordinator.vault.flush().await;
+        };
         let (gate, routes) = (Gate::new(&self.config.tokens), Routes(self.coordinator.clone()));
         let farm = FarmServer::new(routes.clone()).max_decoding_message_size(MAX_MESSAGE_BYTES);
         let work = WorkServer::new(routes.clone()).max_decoding_message_size(MAX_MESSAGE_BYTES);

@@ -1,6 +1,7 @@
 //! The local daemon: one engine, shared by all of a user's calls on this host.
 
 mod alone;
+mod buckets;
 mod lifetime;
 mod server;
 mod service;

@@ -2,51 +2,33 @@
 
 use std::time::Duration;
 
-use tokio::sync::watch;
+use ptxfarm_engine::Activity;
 use tokio_util::sync::CancellationToken;
 
-#[derive(Clone, Copy, Default)]
-struct State {
-    calls: usize,
-    outdated: bool,
-}
+/// Keeps the daemon from counting as idle.
+pub(crate) type Visit = ptxfarm_engine::Busy;
 
 #[derive(Clone, Default)]
 pub(crate) struct Lifetime {
-    state: watch::Sender<State>,
+    calls: Activity,
+    outdated: CancellationToken,
     /// Ends every call at once.
     pub(crate) stop: CancellationToken,
 }
 
-/// Keeps the daemon from counting as idle.
-pub(crate) struct Visit(watch::Sender<State>);
-
 impl Lifetime {
     pub(crate) fn visit(&self) -> Visit {
-        self.state.send_modify(|state| state.calls += 1);
-        Visit(self.state.clone())
+        self.calls.begin()
     }
 
     pub(crate) fn mark_outdated(&self) {
-        self.state.send_modify(|state| state.outdated = true);
+        self.outdated.cancel();
     }
 
     /// Ends once no call has been in progress for `patience`.
     pub(crate) async fn idle_for(&self, patience: Duration) {
-        let mut state = self.state.subscribe();
-        loop {
-            let idle = state.wait_for(|state| state.calls == 0).await.map(|state| *state);
-            if idle.is_ok_and(|state| state.outdated)
-                || tokio::time::timeout(patience, state.changed()).await.is_err()
-            {
-                return;
-            }
+        if self.outdated.run_until_cancelled(self.calls.idle_for(patience)).await.is_none() {
+            self.calls.idle_for(Duration::ZERO).await;
         }
-    }
-}
-
-impl Drop for Visit {
-    fn drop(&mut self) {
-        self.0.send_modify(|state| state.calls -= 1);
     }
 }

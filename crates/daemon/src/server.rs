@@ -50,6 +50,7 @@ pub async fn serve(home: Home, config: Config, listener: UnixListener) -> io::Re
     let uplinks = Uplinks::new(client, config.jobs != Some(0));
     let service =
         Service::new(engine.clone(), home.journal(), store_folder, lifetime.clone(), uplinks);
+    let buckets = service.buckets.clone();
 
     listener.set_nonblocking(true)?;
     let incoming = UnixListenerStream::new(tokio::net::UnixListener::from_std(listener)?);
@@ -77,6 +78,7 @@ pub async fn serve(home: Home, config: Config, listener: UnixListener) -> io::Re
     drop(starting);
     lifetime.stop.cancel();
     let _ = tokio::time::timeout(FAREWELL, server).await;
+    buckets.flush().await;
     if let Some(Err(error)) = block_in_place(|| engine.cache().settled().map(Store::flush)) {
         tracing::warn!(%error, "the last results were not stored");
     }

@@ -17,6 +17,7 @@ use tokio::task::block_in_place;
 use tokio_stream::wrappers::WatchStream;
 use tonic::{Request, Response, Status, Streaming};
 
+use crate::buckets::Buckets;
 use crate::lifetime::{Lifetime, Visit};
 use crate::toolchains::Toolchains;
 
@@ -31,6 +32,7 @@ pub(crate) struct Service {
     lifetime: Lifetime,
     toolchains: Toolchains,
     uplinks: Uplinks,
+    pub(crate) buckets: Buckets,
 }
 
 impl Service {
@@ -41,7 +43,15 @@ impl Service {
         lifetime: Lifetime,
         uplinks: Uplinks,
     ) -> Self {
-        Self { engine, journal, store_folder, lifetime, toolchains: Toolchains::default(), uplinks }
+        Self {
+            engine,
+            journal,
+            store_folder,
+            lifetime,
+            toolchains: Toolchains::default(),
+            uplinks,
+            buckets: Buckets::default(),
+        }
     }
 
     async fn admit(&self, call: Option<wire::Call>) -> Result<ptxfarm_engine::Request, Status> {
@@ -55,6 +65,7 @@ impl Service {
         let toolchain = self.toolchains.at(path, fingerprint).await?;
         let mut request = ptxfarm_engine::Request::new(toolchain, call.try_into()?);
         request.farm = request.call.farm.as_ref().map(|address| self.uplinks.to(address));
+        request.archive = request.call.bucket.as_ref().map(|settings| self.buckets.at(settings));
         Ok(request)
     }
 

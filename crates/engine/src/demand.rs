@@ -14,7 +14,7 @@ use tokio::task::block_in_place;
 use crate::batching::{Batch, batches};
 use crate::claims::Claim;
 use crate::job::{Failure, Job, whole_key};
-use crate::{Engine, Request, keys};
+use crate::{Engine, Request, archive, keys};
 
 /// A module, as the results that it is made of.
 pub(crate) struct Work {
@@ -152,6 +152,9 @@ impl Demand<'_> {
         if self.work.split.is_some() {
             self.cache.put(key, entry.clone());
         }
+        if let (Origin::Local, Some(archive)) = (origin, &self.request.archive) {
+            archive.keep(key, &entry);
+        }
         claim.fulfil(entry.clone());
         self.met.lock().push((unit, Obtained { entry, origin }));
         self.request.progress.send_modify(|progress| progress.done += self.work.weight(unit));
@@ -214,6 +217,7 @@ impl Engine {
         request.progress.send_modify(|progress| progress.total += total);
         let (open, met) = (Mutex::new(open), Mutex::default());
         let demand = Demand { work, cache: &self.cache, request, open, met };
+        archive::consult(&demand).await;
         self.meet(&demand).await?;
         if !demand.is_met() {
             return Err(Failure::Unsplittable(

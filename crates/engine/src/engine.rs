@@ -21,7 +21,7 @@ use crate::once::Once;
 use crate::pipeline::Compiled;
 use crate::quarantine::Quarantine;
 use crate::verify::IdleQueue;
-use crate::{Cores, Farm, repair, sources};
+use crate::{Archive, Cores, Farm, repair, sources};
 
 /// A call, with its toolchain.
 #[derive(Clone)]
@@ -38,6 +38,10 @@ pub struct Request {
     pub farm: Option<Arc<dyn Farm>>,
     /// Why the farm has let this call down. It is not asked twice.
     pub(crate) farm_fault: Arc<OnceLock<String>>,
+    /// Where to look for results before the farm is asked, and to leave this machine's own.
+    pub archive: Option<Arc<dyn Archive>>,
+    /// Why the archive could not be read.
+    pub(crate) archive_fault: Arc<OnceLock<String>>,
     /// Where the answer will be cached, once that is known.
     pub(crate) module_key: Option<Key>,
 }
@@ -52,6 +56,8 @@ impl Request {
             id: format!("{:016x}", RandomState::new().hash_one(())),
             farm: None,
             farm_fault: Arc::default(),
+            archive: None,
+            archive_fault: Arc::default(),
             module_key: None,
         }
     }
@@ -63,7 +69,8 @@ impl Request {
 
     pub(crate) fn skips_own_cache(&self) -> bool {
         let mode = self.call.settings.mode;
-        mode == Mode::Recache || (mode == Mode::Warm && self.farm.is_some())
+        mode == Mode::Recache
+            || (mode == Mode::Warm && (self.farm.is_some() || self.archive.is_some()))
     }
 
     /// The same toolchain and options, for work of the engine's own.
@@ -230,6 +237,7 @@ impl Engine {
         let Outcome { report, notices, .. } = &mut finished.outcome;
         report.id.clone_from(&request.id);
         report.farm = request.farm_fault.get().cloned();
+        report.bucket = request.archive_fault.get().cloned();
         report.input.clone_from(&request.call.label);
         report.target = request.call.options.target().map(String::from);
         repair::address(notices, &request.call.label);

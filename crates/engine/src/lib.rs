@@ -2,6 +2,8 @@
 //!
 //! An [`Engine`] needs tokio's multi-threaded runtime.
 
+mod activity;
+mod archive;
 mod batching;
 mod causes;
 mod claims;
@@ -20,6 +22,8 @@ mod repair;
 mod sources;
 mod verify;
 
+pub use activity::{Activity, Busy};
+pub use archive::Archive;
 pub use batching::{Batch, batches};
 pub use cores::Cores;
 pub use demand::{Demand, Origin};

@@ -7,13 +7,13 @@ use bstr::ByteSlice;
 use bytes::Bytes;
 use ptxfarm_store::Key;
 use ptxfarm_toolchain::{Output, Toolchain};
-use tokio::sync::{mpsc, watch};
+use tokio::sync::mpsc;
 use tokio::task::block_in_place;
 
 use crate::keys::KeyBuilder;
 use crate::pipeline::{Compiled, Merge};
 use crate::quarantine::Evidence;
-use crate::{Engine, Request};
+use crate::{Activity, Busy, Engine, Request};
 
 /// By default a toolchain's first few modules are verified, and then this share of them.
 const FIRST_MODULES: u8 = 3;
@@ -35,27 +35,17 @@ pub(crate) struct Sample {
 /// The samples that wait for idle time, and the count of calls that are at work.
 pub(crate) struct IdleQueue {
     samples: mpsc::Sender<Sample>,
-    busy: watch::Sender<usize>,
+    busy: Activity,
 }
-
-/// Keeps the engine from counting as idle.
-pub(crate) struct Busy(watch::Sender<usize>);
 
 impl IdleQueue {
     pub(crate) fn new() -> (Self, mpsc::Receiver<Sample>) {
         let (samples, receiver) = mpsc::channel(MAX_SAMPLES);
-        (Self { samples, busy: watch::Sender::new(0) }, receiver)
+        (Self { samples, busy: Activity::default() }, receiver)
     }
 
     pub(crate) fn interrupt(&self) -> Busy {
-        self.busy.send_modify(|calls| *calls += 1);
-        Busy(self.busy.clone())
-    }
-}
-
-impl Drop for Busy {
-    fn drop(&mut self) {
-        self.0.send_modify(|calls| *calls -= 1);
+        self.busy.begin()
     }
 }
 

@@ -6,11 +6,11 @@ use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
 use bytesize::ByteSize;
-use ptxfarm_model::{FarmAddress, Mode, RepairLevel, Secret, Settings, Share};
+use ptxfarm_model::{BucketSettings, FarmAddress, Mode, RepairLevel, Secret, Settings, Share};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
-use crate::Home;
+use crate::{Home, bucket_settings};
 
 /// A user's settings. Each key `name` is overridden by the variable `PTXFARM_NAME`.
 #[derive(Clone, Debug, Deserialize)]
@@ -35,6 +35,8 @@ pub struct Config {
     /// That certificate's text.
     #[serde(skip)]
     authority: Option<String>,
+    /// A bucket to share results through, with no coordinator.
+    pub bucket: Option<BucketSettings>,
     /// Local ptxas processes at once. Default: the cores. 0: only if the farm fails.
     pub jobs: Option<u16>,
     /// The memory that those processes may expect to use together. Default: most of the machine's.
@@ -57,6 +59,7 @@ impl Default for Config {
             token: None,
             ca_file: None,
             authority: None,
+            bucket: None,
             jobs: None,
             memory: None,
             cache_size: ByteSize::gib(10),
@@ -113,6 +116,7 @@ impl Config {
             token: variable("PTXFARM_TOKEN")?.or(file.token),
             authority: None,
             ca_file,
+            bucket: bucket_settings(file.bucket)?,
             ptxas: path_variable("PTXFARM_PTXAS").or(file.ptxas),
             mode: variable("PTXFARM_MODE")?.unwrap_or(file.mode),
             repair: variable("PTXFARM_REPAIR")?.unwrap_or(file.repair),
@@ -170,7 +174,9 @@ fn path_variable(name: &str) -> Option<PathBuf> {
     std::env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from)
 }
 
-fn variable<T: FromStr<Err: Display>>(name: &'static str) -> Result<Option<T>, ConfigError> {
+pub(crate) fn variable<T: FromStr<Err: Display>>(
+    name: &'static str,
+) -> Result<Option<T>, ConfigError> {
     let Some(value) = path_variable(name) else { return Ok(None) };
     let value = value.to_string_lossy();
     value.trim().parse().map(Some).map_err(|error: T::Err| ConfigError::Variable {

@@ -1,11 +1,13 @@
 //! A user's ptxfarm folder: its layout, configuration and journal of calls.
 
+mod bucket;
 mod config;
 mod journal;
 mod layout;
 mod rendezvous;
 mod reports;
 
+pub use bucket::bucket_settings;
 pub use config::{Config, ConfigError, read_toml};
 pub use journal::{Journal, append_json_line};
 pub use layout::{Home, host};

@@ -2,7 +2,7 @@
 
 use ptxfarm_toolchain::{FileNames, Options, Output};
 
-use crate::{FarmAddress, Priority, Report, Settings};
+use crate::{BucketSettings, FarmAddress, Priority, Report, Settings};
 
 /// Everything about a call except its toolchain and the PTX itself.
 #[derive(Clone, Debug, PartialEq)]
@@ -21,6 +21,8 @@ pub struct Call {
     pub priority: Priority,
     /// The farm to use, if any.
     pub farm: Option<FarmAddress>,
+    /// The bucket to share results through, if any.
+    pub bucket: Option<BucketSettings>,
 }
 
 /// A file named by a `.file` directive.

@@ -51,6 +51,8 @@ pub struct Report {
     pub saved_seconds: f64,
     /// Why the farm did not do the work, if it was asked.
     pub farm: Option<String>,
+    /// Why the bucket could not be read, if it was asked.
+    pub bucket: Option<String>,
     /// Names the call in the logs of the daemon, the coordinator and the workers.
     pub id: String,
 }

@@ -101,6 +101,6 @@ impl FromStr for RepairLevel {
     }
 }
 
-fn from_word<'a, T: Deserialize<'a>>(word: &'a str) -> Result<T, BadSetting> {
+pub(crate) fn from_word<'a, T: Deserialize<'a>>(word: &'a str) -> Result<T, BadSetting> {
     T::deserialize(word.into_deserializer()).map_err(BadSetting::Word)
 }

@@ -57,6 +57,7 @@ impl wire::Call {
             repair: repair.into(),
             verify: call.settings.verify.map(Share::get),
             priority: wire::Priority::from(call.priority).into(),
+            bucket: call.bucket.clone().map(Into::into),
             farm: call.farm.clone().map(|FarmAddress { urls, token, authority }| {
                 wire::FarmAddress {
                     urls,
@@ -96,6 +97,7 @@ impl TryFrom<wire::Call> for Call {
             sources: call.sources.into_iter().map(source).collect(),
             settings: Settings { mode, repair, verify },
             priority,
+            bucket: call.bucket.map(TryInto::try_into).transpose()?,
             farm: call.farm.map(|wire::FarmAddress { urls, token, authority }| FarmAddress {
                 urls,
                 token: token.map(Secret::from),
@@ -196,6 +198,7 @@ impl From<Report> for wire::Report {
             ptxas_seconds: report.ptxas_seconds,
             saved_seconds: report.saved_seconds,
             farm: report.farm,
+            bucket: report.bucket,
             id: report.id,
         }
     }
@@ -220,6 +223,7 @@ impl From<wire::Report> for Report {
             ptxas_seconds: report.ptxas_seconds,
             saved_seconds: report.saved_seconds,
             farm: report.farm,
+            bucket: report.bucket,
             id: report.id,
         }
     }

@@ -1,5 +1,6 @@
 //! ptxfarm's gRPC types, and conversions to and from its own.
 
+mod bucket;
 mod convert;
 mod payload;
 mod pieces;

@@ -56,6 +56,7 @@ impl Rescue {
             settings: Settings { mode: Mode::Whole, repair: self.repair, verify: None },
             priority: Priority::Build,
             farm: None,
+            bucket: None,
         };
         let scratch = tempfile::tempdir().ok()?;
         serve(ptxfarm_daemon::compile_alone(ptxas, call, self.ptx.clone(), scratch.path())).ok()?

@@ -1,5 +1,7 @@
 //! Starting, watching and ending the processes of a test.
 
+use std::hash::{BuildHasher, RandomState};
+use std::net::TcpListener;
 use std::process::{Child, Command, Output};
 use std::time::{Duration, Instant};
 
@@ -25,6 +27,14 @@ pub fn eventually(what: &str, mut holds: impl FnMut() -> bool) {
         assert!(started.elapsed() < PATIENCE, "gave up waiting until {what}");
         std::thread::sleep(Duration::from_millis(25));
     }
+}
+
+/// Loopback ports that are free just now, for a server that cannot choose its own. They lie below
+/// those that the kernel hands out, so no other test's connection takes one meanwhile.
+pub fn free_ports<const N: usize>() -> [u16; N] {
+    let first = 10_000 + RandomState::new().hash_one(()) % 20_000;
+    let mut free = (first as u16..).filter(|&port| TcpListener::bind(("127.0.0.1", port)).is_ok());
+    std::array::from_fn(|_| free.next().expect("a free port"))
 }
 
 /// Whether the process exists and has not exited.

@@ -1,8 +1,12 @@
-//! Where the fixtures are, and NVIDIA's tools, installed on first use.
+//! Where the fixtures are, and other people's tools, installed on first use.
 
+use std::fs::File;
 use std::path::{Path, PathBuf};
+use std::process::Command;
 
 use ptxfarm_toolchain::install::{Parts, Shelf};
+
+use crate::checked;
 
 /// The root of the checkout.
 pub fn workspace() -> &'static Path {
@@ -33,6 +37,21 @@ pub fn nvcc() -> PathBuf {
 /// cuobjdump 13.5.
 pub fn cuobjdump() -> PathBuf {
     install("13.5", Parts::Cuobjdump)
+}
+
+/// The environment `name`, with these packages from conda-forge.
+pub fn from_conda(name: &str, packages: &[&str]) -> PathBuf {
+    let prefix = downloads().join(name);
+    std::fs::create_dir_all(downloads()).expect("the downloads folder is writable");
+    let lock = File::create(downloads().join(format!("{name}.lock"))).expect("a lock file");
+    lock.lock().expect("a lock");
+    if !prefix.join("bin").exists() {
+        eprintln!("Installing {}, each under its own licence.", packages.join(", "));
+        let mut create = Command::new("micromamba");
+        create.args(["create", "--quiet", "--yes", "--channel", "conda-forge", "--prefix"]);
+        checked(create.arg(&prefix).args(packages));
+    }
+    prefix
 }
 
 fn install(version: &str, parts: Parts) -> PathBuf {

@@ -33,6 +33,10 @@ pub struct Config {
     pub load_checks: bool,
     /// The longest that one job may run.
     pub job_seconds: u32,
+    /// Leave after this long without a job. Default: stay.
+    pub idle_seconds: Option<u32>,
+    /// How long running jobs have to finish, once the worker is told to stop. Default: no limit.
+    pub drain_seconds: Option<u32>,
 }
 
 impl Default for Config {
@@ -49,6 +53,8 @@ impl Default for Config {
             sandbox: true,
             load_checks: true,
             job_seconds: 12 * 3600,
+            idle_seconds: None,
+            drain_seconds: None,
         }
     }
 }

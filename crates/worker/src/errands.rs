@@ -29,6 +29,7 @@ impl Worker {
         ptx: Bytes,
         cancel: CancellationToken,
     ) -> Vec<Message> {
+        let _busy = self.activity.begin();
         let (job, call, started) = (assigned.number, assigned.call.clone(), Instant::now());
         let limit = Duration::from_secs(self.config.job_seconds.into());
         let result = tokio::select! {

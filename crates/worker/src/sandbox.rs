@@ -88,6 +88,13 @@ impl Confinement for Sandbox {
             (Resource::Core, 0),
         ];
         let confine = move || {
+            // Slurm signals every process of a job, and ptxas has to outlast that for a drain.
+            // SAFETY: a signal set is plain data, and each pointer is valid for its call.
+            unsafe {
+                let mut blocked: libc::sigset_t = std::mem::zeroed();
+                libc::sigaddset(&mut blocked, libc::SIGTERM);
+                libc::sigprocmask(libc::SIG_BLOCK, &blocked, std::ptr::null_mut());
+            }
             for (resource, limit) in limits {
                 let limit =
                     Some(getrlimit(resource).maximum.map_or(limit, |maximum| maximum.min(limit)));

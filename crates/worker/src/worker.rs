@@ -1,6 +1,7 @@
 //! What a worker has to offer, and its life from start to drain.
 
 use std::collections::HashMap;
+use std::future::pending;
 use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -9,7 +10,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use parking_lot::Mutex;
 use ptxfarm_access::{Connection, describe};
-use ptxfarm_engine::{Cores, Job};
+use ptxfarm_engine::{Activity, Cores, Job};
 use ptxfarm_home::Home;
 use ptxfarm_model::FarmAddress;
 use ptxfarm_proto::RELEASE;
@@ -64,6 +65,7 @@ pub struct Worker {
     pub(crate) toolchains: Mutex<HashMap<wire::Toolchain, Arc<Toolchain>>>,
     /// The coordinator is told of every change.
     pub(crate) offer: watch::Sender<Offer>,
+    pub(crate) activity: Activity,
     connections: Vec<Connection>,
     _scratch: TempDir,
 }
@@ -117,8 +119,16 @@ impl Worker {
         });
 
         let (shelf, toolchains) = (home.shelf(), Mutex::default());
-        let worker =
-            Self { config, cores, shelf, toolchains, offer, connections, _scratch: scratch };
+        let worker = Self {
+            config,
+            cores,
+            shelf,
+            toolchains,
+            offer,
+            activity: Activity::default(),
+            connections,
+            _scratch: scratch,
+        };
         let usual =
             find::candidates(user.ptxas.as_deref().map(Path::as_os_str), &worker.shelf)?.next();
         let installed = worker.shelf.installed().into_iter().map(|(_, ptxas)| ptxas);
@@ -160,9 +170,22 @@ impl Worker {
         }
     }
 
-    /// Takes no more jobs. [`Self::work`] returns once those in hand are done.
-    pub fn drain(&self) {
+    /// Ends once the worker has had no job for its `idle_seconds`, if it has that setting.
+    pub async fn idle(&self) {
+        match self.config.idle_seconds {
+            Some(seconds) => self.activity.idle_for(Duration::from_secs(seconds.into())).await,
+            None => pending().await,
+        }
+    }
+
+    /// Takes no more jobs, so that [`Self::work`] returns once those in hand are done. This ends
+    /// when they have had their `drain_seconds`, if it has that setting.
+    pub async fn drain(&self) {
         self.offer.send_modify(|offer| offer.leaving = true);
+        match self.config.drain_seconds {
+            Some(seconds) => tokio::time::sleep(Duration::from_secs(seconds.into())).await,
+            None => pending().await,
+        }
     }
 
     /// Works for the first coordinator that answers, and dials again whenever it is lost.

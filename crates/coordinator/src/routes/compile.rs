@@ -111,5 +111,6 @@ fn call(request: &CompileRequest) -> Result<Call, Status> {
         settings: Settings { repair: request.repair().into(), ..Settings::default() },
         priority: request.priority().into(),
         farm: None,
+        bucket: None,
     })
 }

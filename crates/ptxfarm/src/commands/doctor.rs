@@ -5,13 +5,14 @@ use std::path::Path;
 use std::process::ExitCode;
 
 use anyhow::{Context as _, Result, anyhow, bail, ensure};
-use ptxfarm_model::{FarmAddress, Mode};
+use ptxfarm_bucket::{Area, Bucket};
+use ptxfarm_model::{BucketSettings, FarmAddress, Mode};
 use ptxfarm_proto::farm::{self as wire, FarmStatus};
 use ptxfarm_toolchain::{TUNING_VARIABLES, Toolchain, find};
 use ptxfarm_uplink::{FarmError, Operator};
 
 use super::farm::Address;
-use crate::context::{Context, block_on};
+use crate::context::{Context, block_on, serve};
 use crate::display::{count, inert};
 
 #[derive(Default)]
@@ -37,6 +38,9 @@ pub fn run(address: &Address) -> Result<ExitCode> {
     if let Some(context) = list.note("settings", settings()) {
         let toolchain = list.note("ptxas", toolchain(&context));
         list.note("daemon", daemon(&context));
+        if let Some(settings) = &context.config.bucket {
+            list.note("bucket", bucket(settings));
+        }
         let status = list.note("farm", farm(address.resolve(&context.config))).flatten();
         if let Some((status, toolchain)) = status.zip(toolchain) {
             list.note("workers", workers(&status, &toolchain));
@@ -78,6 +82,12 @@ fn daemon(context: &Context) -> Result<((), String)> {
         format!("it has no store (its log is {})", context.home.log_file().display())
     })?;
     Ok(((), format!("running, with its store in {}", stats.folder)))
+}
+
+fn bucket(settings: &BucketSettings) -> Result<((), String)> {
+    serve(async { Bucket::open(settings, Area::Daemons)?.check().await })??;
+    let uses = if settings.read_only { "read" } else { "read and written" };
+    Ok(((), format!("{} can be {uses}", settings.url)))
 }
 
 fn farm(address: Option<FarmAddress>) -> Result<(Option<FarmStatus>, String)> {

@@ -60,6 +60,9 @@ fn describe(out: &mut impl Write, record: &Record, kernels: usize) -> io::Result
     if let Some(reason) = &report.reason {
         writeln!(out, "  not split: {}", inert(reason))?;
     }
+    if let Some(fault) = &report.bucket {
+        writeln!(out, "  bucket not used: {}", inert(fault))?;
+    }
     if let Some(fault) = &report.farm {
         writeln!(out, "  farm not used: {}", inert(fault))?;
     }

@@ -5,6 +5,7 @@ use std::net::SocketAddr;
 use std::path::PathBuf;
 
 use anyhow::Result;
+use bytesize::ByteSize;
 use ptxfarm_coordinator::Server;
 use ptxfarm_home::Home;
 use ptxfarm_worker::Worker;
@@ -43,6 +44,15 @@ pub struct WorkerArgs {
     /// Jobs at once [default: the cores]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..))]
     slots: Option<u16>,
+    /// The memory that jobs share, such as 64GiB [default: three quarters of the machine's]
+    #[arg(long, value_name = "SIZE")]
+    memory: Option<ByteSize>,
+    /// Leave after this long without a job [default: stay]
+    #[arg(long, value_name = "N")]
+    idle_seconds: Option<u32>,
+    /// After SIGTERM, hand back the jobs that are still running after this long [default: finish them]
+    #[arg(long, value_name = "N")]
+    drain_seconds: Option<u32>,
     /// The node's name [default: the host's]
     #[arg(long)]
     name: Option<String>,
@@ -57,6 +67,7 @@ pub fn coordinator(args: CoordinatorArgs) -> Result<()> {
     config.listen = args.listen.unwrap_or(config.listen);
     config.http = args.http.or(config.http);
     config.data = args.data.or(config.data);
+    config.bucket = ptxfarm_home::bucket_settings(config.bucket)?;
     config.insecure |= args.insecure;
     logging::start(io::stderr);
     serve(async {
@@ -77,6 +88,9 @@ pub fn worker(args: WorkerArgs) -> Result<()> {
     let mut config = file.transpose()?.unwrap_or_default();
     config.coordinator = args.coordinator.or(config.coordinator);
     config.slots = args.slots.or(config.slots);
+    config.memory = args.memory.or(config.memory);
+    config.idle_seconds = args.idle_seconds.or(config.idle_seconds);
+    config.drain_seconds = args.drain_seconds.or(config.drain_seconds);
     config.name = args.name.or(config.name);
     config.install |= args.install;
     logging::start(io::stderr);
@@ -84,10 +98,15 @@ pub fn worker(args: WorkerArgs) -> Result<()> {
         let mut signals = Signals::new()?;
         let worker = Worker::new(config, &context.home, &context.config).await?;
         let drain_then_quit = async {
-            signals.next().await;
-            tracing::info!("draining; a second signal hands the running jobs back");
-            worker.drain();
-            signals.next().await;
+            tokio::select! {
+                () = signals.next() => tracing::info!("draining; a second signal hands the running jobs back"),
+                () = worker.idle() => tracing::info!("leaving for lack of work"),
+            }
+            tokio::select! {
+                biased;
+                () = worker.drain() => tracing::info!("out of time; handing the running jobs back"),
+                () = signals.next() => {}
+            }
         };
         tokio::select! {
             worked = worker.work() => Ok(worked?),

@@ -1,6 +1,7 @@
 //! The built `ptxfarm` beside the real ptxas. One test program, since linking is slow.
 
 mod ahead_of_time;
+mod bucket;
 mod builds;
 mod commands;
 mod daemon;
@@ -15,6 +16,7 @@ mod repair;
 mod replays;
 mod splitting;
 mod verification;
+mod worker_lifetime;
 
 use ptxfarm_testkit::Machine;
 

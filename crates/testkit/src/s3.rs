@@ -1,0 +1,202 @@
+//! A real S3 server on loopback: SeaweedFS, behind a relay that can watch and delay requests.
+
+use std::fs::File;
+use std::io::{self, Read, Write};
+use std::net::{Shutdown, TcpListener, TcpStream};
+use std::process::Command;
+use std::sync::{Arc, Mutex};
+use std::thread;
+use std::time::Duration;
+
+use bstr::ByteSlice;
+use ptxfarm_model::BucketSettings;
+use serde_json::{Value, json};
+use tempfile::TempDir;
+
+use crate::{Machine, Running, checked, eventually, free_ports, from_conda};
+
+const VERSION: &str = "4.18";
+const SERVICES: [&str; 4] = ["master", "volume", "filer", "s3"];
+
+/// A server with one empty bucket. It is killed when dropped.
+pub struct S3 {
+    server: Running,
+    /// Where the bucket's objects can be had without S3.
+    files: String,
+    endpoint: String,
+    relay: Arc<Mutex<Relay>>,
+    grpc_ports: [u16; 4],
+    _folder: TempDir,
+}
+
+#[derive(Default)]
+struct Relay {
+    requests: Vec<String>,
+    delay: Duration,
+}
+
+impl S3 {
+    /// The dummy key that the server knows.
+    pub const KEY_ID: &str = "dummy-key-id";
+    /// Its secret.
+    pub const SECRET: &str = "dummy-secret";
+    const URL: &str = "s3://bucket/prefix";
+
+    /// Starts the server, which is installed on first use.
+    pub fn start() -> Self {
+        let prefix =
+            from_conda(&format!("seaweedfs-{VERSION}"), &[&format!("seaweedfs={VERSION}")]);
+        let folder = tempfile::tempdir().expect("a temporary folder");
+        let identities = json!({"identities": [{
+            "name": "test",
+            "credentials": [{"accessKey": Self::KEY_ID, "secretKey": Self::SECRET}],
+            "actions": ["Admin"],
+        }]});
+        std::fs::write(folder.path().join("s3.json"), identities.to_string()).expect("a file");
+
+        let [master, volume, filer, s3, grpc_ports @ ..] = free_ports::<8>();
+        let mut weed = Command::new(prefix.join("bin/weed"));
+        weed.args(["server", "-dir=.", "-ip=127.0.0.1", "-ip.bind=127.0.0.1"])
+            .args(["-master.telemetry=false", "-master.peers=none", "-master.volumeSizeLimitMB=64"])
+            .args(["-volume.max=32", "-volume.minFreeSpace=0", "-filer.localSocket=filer.sock"])
+            .args(["-s3", "-s3.config=s3.json", "-s3.port.iceberg=0", "-s3.localSocket=s3.sock"]);
+        for ((name, http), grpc) in SERVICES.iter().zip([master, volume, filer, s3]).zip(grpc_ports)
+        {
+            weed.args([format!("-{name}.port={http}"), format!("-{name}.port.grpc={grpc}")]);
+        }
+        let log = folder.path().join("weed.log");
+        weed.env_clear()
+            .env("HOME", folder.path())
+            .env("TMPDIR", folder.path())
+            .current_dir(&folder);
+        let mut server = Running::start(weed.stderr(File::create(&log).expect("a log")));
+
+        let files = format!("http://127.0.0.1:{filer}/buckets/bucket");
+        eventually("SeaweedFS takes files", || {
+            let has_exited = server.0.try_wait().expect("our child").is_some();
+            assert!(!has_exited, "{:?}", std::fs::read_to_string(&log));
+            let mut write = curl("PUT", &format!("{files}/ready"));
+            TcpStream::connect(("127.0.0.1", s3)).is_ok()
+                && write.args(["--data", "yes"]).output().expect("curl runs").status.success()
+        });
+        let relay = Arc::default();
+        let endpoint = Relay::start(&relay, s3);
+        Self { server, files: files + "/prefix", endpoint, relay, grpc_ports, _folder: folder }
+    }
+
+    /// The settings that reach the bucket. Only a hang outlasts their timeout.
+    pub fn settings(&self) -> BucketSettings {
+        BucketSettings {
+            url: Self::URL.into(),
+            endpoint: Some(self.endpoint.clone()),
+            access_key_id: Some(Self::KEY_ID.to_owned().into()),
+            secret_access_key: Some(Self::SECRET.to_owned().into()),
+            timeout_seconds: 120.try_into().expect("it is not zero"),
+            ..BucketSettings::default()
+        }
+    }
+
+    /// `machine`, with those settings in its variables.
+    pub fn attach(&self, machine: Machine) -> Machine {
+        machine
+            .with("PTXFARM_BUCKET", Self::URL)
+            .with("PTXFARM_BUCKET_ENDPOINT", &self.endpoint)
+            .with("PTXFARM_BUCKET_TIMEOUT_SECONDS", self.settings().timeout_seconds.to_string())
+            .with("AWS_ACCESS_KEY_ID", Self::KEY_ID)
+            .with("AWS_SECRET_ACCESS_KEY", Self::SECRET)
+            .with("AWS_SESSION_TOKEN", "")
+            .with("AWS_REGION", "")
+            .with("NO_PROXY", "127.0.0.1")
+    }
+
+    /// The paths of the objects directly in `folder`, such as `v1/workers/packs`.
+    pub fn objects(&self, folder: &str) -> Vec<String> {
+        let mut list = curl("GET", &format!("{}/{folder}/?limit=1000", self.files));
+        let listing = list.args(["--header", "Accept: application/json"]).output();
+        let listing: Value =
+            serde_json::from_slice(&listing.expect("curl runs").stdout).unwrap_or_default();
+        let entries = listing["Entries"].as_array().into_iter().flatten();
+        entries
+            .filter_map(|it| Some(it["FullPath"].as_str()?.split_once("/prefix/")?.1.into()))
+            .collect()
+    }
+
+    /// Overwrites an object.
+    pub fn put(&self, path: &str, text: &str) {
+        checked(curl("PUT", &format!("{}/{path}", self.files)).args(["--data-raw", text]));
+    }
+
+    /// Deletes an object.
+    pub fn delete(&self, path: &str) {
+        checked(&mut curl("DELETE", &format!("{}/{path}", self.files)));
+    }
+
+    /// The first line of each S3 request since the last call.
+    pub fn take_requests(&self) -> Vec<String> {
+        std::mem::take(&mut self.relay.lock().expect("a sound lock").requests)
+    }
+
+    /// Holds back each request to come for this long.
+    pub fn delay(&self, delay: Duration) {
+        self.relay.lock().expect("a sound lock").delay = delay;
+    }
+
+    /// Kills the server without warning.
+    pub fn kill(&mut self) {
+        let _ = self.server.0.kill();
+        let _ = self.server.0.wait();
+    }
+}
+
+impl Drop for S3 {
+    fn drop(&mut self) {
+        self.kill();
+        // No option moves these.
+        for (service, port) in SERVICES.iter().zip(self.grpc_ports) {
+            let _ = std::fs::remove_file(format!("/tmp/seaweedfs-{service}-grpc-{port}.sock"));
+        }
+    }
+}
+
+impl Relay {
+    /// Relays to the loopback port `far`, and returns its own URL.
+    fn start(relay: &Arc<Mutex<Self>>, far: u16) -> String {
+        let (relay, listener) = (relay.clone(), TcpListener::bind("127.0.0.1:0").expect("a port"));
+        let url = format!("http://{}", listener.local_addr().expect("an address"));
+        thread::spawn(move || {
+            for client in listener.incoming().flatten() {
+                let relay = relay.clone();
+                thread::spawn(move || Self::carry(&relay, client, far));
+            }
+        });
+        url
+    }
+
+    fn carry(relay: &Mutex<Self>, mut client: TcpStream, far: u16) -> io::Result<()> {
+        let mut server = TcpStream::connect(("127.0.0.1", far))?;
+        let (mut replies, mut back) = (server.try_clone()?, client.try_clone()?);
+        thread::spawn(move || {
+            let _ = io::copy(&mut replies, &mut back);
+            back.shutdown(Shutdown::Both)
+        });
+        let mut buffer = vec![0; 1 << 16];
+        while let length @ 1.. = client.read(&mut buffer)? {
+            let piece = &buffer[..length];
+            if let Some(line) = piece.lines().next().filter(|line| line.ends_with(b" HTTP/1.1")) {
+                let mut relay = relay.lock().expect("a sound lock");
+                relay.requests.push(line.to_str_lossy().into());
+                let delay = relay.delay;
+                drop(relay);
+                thread::sleep(delay);
+            }
+            server.write_all(piece)?;
+        }
+        server.shutdown(Shutdown::Both)
+    }
+}
+
+fn curl(method: &str, url: &str) -> Command {
+    let mut curl = Command::new("curl");
+    curl.args(["--silent", "--show-error", "--fail", "--noproxy", "*", "--request", method, url]);
+    curl
+}
