@@ -3,13 +3,16 @@
 mod bench;
 mod clients;
 mod demo;
+mod deploy;
 mod dice;
 mod differential;
 mod dist;
 mod gpu_check;
+mod isolation;
 mod large;
 mod measure;
 mod network;
+mod slurm;
 mod soak;
 mod tools;
 mod workloads;
@@ -37,6 +40,10 @@ enum Task {
     Differential(differential::Args),
     /// Link and pack gigabytes of device code, beside the plain builds that fail
     Large(large::Args),
+    /// Build on workers that a one-node Slurm starts, cancels, pre-empts and times out
+    Slurm,
+    /// Check each file in deploy/ with the tool that reads it
+    DeployCheck(deploy::Args),
 }
 
 fn main() -> anyhow::Result<()> {
@@ -50,6 +57,8 @@ fn main() -> anyhow::Result<()> {
         Task::GpuCheck => gpu_check::run(),
         Task::Differential(args) => differential::run(&args),
         Task::Large(args) => large::run(&args),
+        Task::Slurm => slurm::run(),
+        Task::DeployCheck(args) => deploy::run(&args),
     }
 }
 

@@ -13,7 +13,7 @@ use ptxfarm_model::BucketSettings;
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
-use crate::{Machine, Running, checked, eventually, free_ports, from_conda};
+use crate::{Machine, Running, curl, eventually, free_ports, from_conda};
 
 const VERSION: &str = "4.18";
 const SERVICES: [&str; 4] = ["master", "volume", "filer", "s3"];
@@ -75,9 +75,8 @@ impl S3 {
         eventually("SeaweedFS takes files", || {
             let has_exited = server.0.try_wait().expect("our child").is_some();
             assert!(!has_exited, "{:?}", std::fs::read_to_string(&log));
-            let mut write = curl("PUT", &format!("{files}/ready"));
-            TcpStream::connect(("127.0.0.1", s3)).is_ok()
-                && write.args(["--data", "yes"]).output().expect("curl runs").status.success()
+            [filer, s3].iter().all(|&port| TcpStream::connect(("127.0.0.1", port)).is_ok())
+                && curl(&format!("{files}/ready"), &["-XPUT", "--data", "yes"]).0 == 201
         });
         let relay = Arc::default();
         let endpoint = Relay::start(&relay, s3);
@@ -111,10 +110,9 @@ impl S3 {
 
     /// The paths of the objects directly in `folder`, such as `v1/workers/packs`.
     pub fn objects(&self, folder: &str) -> Vec<String> {
-        let mut list = curl("GET", &format!("{}/{folder}/?limit=1000", self.files));
-        let listing = list.args(["--header", "Accept: application/json"]).output();
-        let listing: Value =
-            serde_json::from_slice(&listing.expect("curl runs").stdout).unwrap_or_default();
+        let url = format!("{}/{folder}/?limit=1000", self.files);
+        let (_, listing) = curl(&url, &["--header", "Accept: application/json"]);
+        let listing: Value = serde_json::from_str(&listing).unwrap_or_default();
         let entries = listing["Entries"].as_array().into_iter().flatten();
         entries
             .filter_map(|it| Some(it["FullPath"].as_str()?.split_once("/prefix/")?.1.into()))
@@ -123,12 +121,12 @@ impl S3 {
 
     /// Overwrites an object.
     pub fn put(&self, path: &str, text: &str) {
-        checked(curl("PUT", &format!("{}/{path}", self.files)).args(["--data-raw", text]));
+        assert_eq!(curl(&format!("{}/{path}", self.files), &["-XPUT", "--data-raw", text]).0, 201);
     }
 
     /// Deletes an object.
     pub fn delete(&self, path: &str) {
-        checked(&mut curl("DELETE", &format!("{}/{path}", self.files)));
+        assert_eq!(curl(&format!("{}/{path}", self.files), &["-XDELETE"]).0, 204);
     }
 
     /// The first line of each S3 request since the last call.
@@ -193,10 +191,4 @@ impl Relay {
         }
         server.shutdown(Shutdown::Both)
     }
-}
-
-fn curl(method: &str, url: &str) -> Command {
-    let mut curl = Command::new("curl");
-    curl.args(["--silent", "--show-error", "--fail", "--noproxy", "*", "--request", method, url]);
-    curl
 }
