@@ -12,6 +12,7 @@ mod isolation;
 mod large;
 mod measure;
 mod network;
+mod record;
 mod slurm;
 mod soak;
 mod tools;
@@ -44,6 +45,8 @@ enum Task {
     Slurm,
     /// Check each file in deploy/ with the tool that reads it
     DeployCheck(deploy::Args),
+    /// Record this release's interface and stores, which later builds are tested against
+    RecordRelease,
 }
 
 fn main() -> anyhow::Result<()> {
@@ -59,6 +62,7 @@ fn main() -> anyhow::Result<()> {
         Task::Large(args) => large::run(&args),
         Task::Slurm => slurm::run(),
         Task::DeployCheck(args) => deploy::run(&args),
+        Task::RecordRelease => record::run(),
     }
 }
 

@@ -15,6 +15,7 @@ mod monitoring;
 mod repair;
 mod replays;
 mod splitting;
+mod upgrades;
 mod verification;
 mod worker_lifetime;
 
