@@ -102,11 +102,12 @@ impl Daemon {
     pub async fn stop(&self) -> Result<bool, Error> {
         let place = Rendezvous::of(&self.home)?;
         let Ok(stream) = UnixStream::connect(place.socket()) else { return Ok(false) };
+        let socket_birth = place.socket_birth();
         // A daemon that was leaving anyway hangs up without an answer.
         if let Ok(mut daemon) = client_over(stream).await {
             let _ = daemon.stop(Empty {}).await;
         }
-        place.wait_for_departure()?;
+        place.wait_for_departure(socket_birth)?;
         Ok(true)
     }
 

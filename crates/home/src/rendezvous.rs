@@ -5,7 +5,7 @@ use std::io;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::PathBuf;
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime};
 
 use fs_err::File;
 
@@ -67,12 +67,17 @@ impl Rendezvous {
         self.lock("life")
     }
 
-    /// Waits for a daemon that was told to stop, or for the next to take its place.
-    pub fn wait_for_departure(&self) -> io::Result<()> {
+    /// When the socket was made, which tells one daemon from the next.
+    pub fn socket_birth(&self) -> Option<SystemTime> {
+        self.socket().metadata().and_then(|socket| socket.modified()).ok()
+    }
+
+    /// Waits for a daemon that was told to stop, or for the next to take its place. `old_socket`
+    /// has to be read before it is told, since the next may follow at once.
+    pub fn wait_for_departure(&self, old_socket: Option<SystemTime>) -> io::Result<()> {
         let (life, leaving) = (File::create(self.0.with_extension("life"))?, Instant::now());
-        let born = || self.socket().metadata().and_then(|socket| socket.modified()).ok();
-        let old_socket = born();
-        while life.file().try_lock().is_err() && born().is_none_or(|new| Some(new) == old_socket) {
+        let is_replaced = || self.socket_birth().is_some_and(|new| Some(new) != old_socket);
+        while life.file().try_lock().is_err() && !is_replaced() {
             if leaving.elapsed() > DEPARTURE_PATIENCE {
                 return Err(io::Error::new(io::ErrorKind::TimedOut, "the daemon does not exit"));
             }
