@@ -29,6 +29,8 @@ pub struct Survey<T> {
     pub names_own_shared: bool,
     /// Where its names first hold nvcc's tag for the source file, which the canonical form omits.
     pub tag: Option<Range<usize>>,
+    /// Whether they hold other tags too. The canonical form keeps those.
+    pub has_other_tags: bool,
     /// What its `.loc` directives say, which the canonical form omits.
     pub locations: Locations,
 }
@@ -48,8 +50,8 @@ pub enum Irregular {
     /// It declares variables by a pattern or a list, or with a name like a register's or a label's.
     #[error("has an unusual declaration")]
     UnusualDeclaration,
-    /// It declares a name that the module has too.
-    #[error("hides a module-level name")]
+    /// It declares a name that the module or one of its shared variables has too.
+    #[error("hides a name")]
     Shadowing,
     /// It calls something that is no module-level name.
     #[error("calls through a pointer")]
@@ -78,7 +80,10 @@ pub fn survey<T>(
         code_start: item.body.as_ref().filter(|_| !is_variable).map_or(ptx.len(), |it| it.start),
         declaration_end: 0,
         call_target: None,
+        declares_shared: false,
         own_shared: HashSet::new(),
+        own_others: Vec::new(),
+        stems: HashSet::new(),
         numbering: Numbering::default(),
         recorder: Recorder::default(),
         survey: Survey {
@@ -86,6 +91,7 @@ pub fn survey<T>(
             mentions: Vec::new(),
             names_own_shared: false,
             tag: None,
+            has_other_tags: false,
             locations: Locations::default(),
         },
     };
@@ -107,6 +113,13 @@ pub fn survey<T>(
             _ => surveyor.word(at)?,
         }
     }
+    // Scopes are not followed, so it would be open which of the two a use means.
+    let Surveyor { own_shared, own_others, stems, .. } = &surveyor;
+    if own_others.iter().any(|name| own_shared.contains(name))
+        || own_shared.iter().any(|name| stems.contains(stem(name)))
+    {
+        return Err(Irregular::Shadowing);
+    }
     surveyor.replace(ptx.len()..ptx.len(), &[]);
     surveyor.survey.locations = surveyor.recorder.finish();
     Ok(surveyor.survey)
@@ -124,7 +137,12 @@ struct Surveyor<'a, T, R, W> {
     /// Where the latest declaration in the body ends.
     declaration_end: usize,
     call_target: Option<usize>,
+    /// Whether that declaration is of shared memory.
+    declares_shared: bool,
     own_shared: HashSet<&'a [u8]>,
+    /// The other names that it declares, and the stems of its series of names.
+    own_others: Vec<&'a [u8]>,
+    stems: HashSet<&'a [u8]>,
     numbering: Numbering,
     recorder: Recorder<'a>,
     survey: Survey<T>,
@@ -168,6 +186,7 @@ impl<T, R: Fn(&[u8]) -> Option<T>, W: FnMut(&[u8])> Surveyor<'_, T, R, W> {
             b".reg" | b".local" | b".param" if at >= self.declaration_end => self.declare(at),
             b".shared" if at >= self.declaration_end => {
                 self.declare(at);
+                self.declares_shared = true;
                 for token in Lexer::within(self.ptx, end..self.declaration_end).code() {
                     if token.is("<") || token.text[0] == b'%' || Numbering::applies(token.text) {
                         return Err(Irregular::UnusualDeclaration);
@@ -189,6 +208,7 @@ impl<T, R: Fn(&[u8]) -> Option<T>, W: FnMut(&[u8])> Surveyor<'_, T, R, W> {
     fn declare(&mut self, at: usize) {
         let semicolon = in_code(self.ptx, at, |byte| byte == b';').next();
         self.declaration_end = semicolon.unwrap_or(self.ptx.len());
+        self.declares_shared = false;
     }
 
     /// Most words are opcodes. They leave early, which also lets a kernel be called `add`.
@@ -212,18 +232,26 @@ impl<T, R: Fn(&[u8]) -> Option<T>, W: FnMut(&[u8])> Surveyor<'_, T, R, W> {
         }
         let is_variable = matches!(self.item.kind, ItemKind::Variable(_));
         let is_declared = range.start < self.declaration_end.max(self.code_start) && !is_variable;
+        let is_label = self.ptx.get(range.end) == Some(&b':');
         let is_called = self.call_target == Some(range.start);
         match (self.resolve)(word) {
             _ if self.item.name.as_ref() == Some(&range) => {}
-            Some(_) if is_declared => return Err(Irregular::Shadowing),
+            Some(_) if is_declared || is_label || self.stems.contains(stem(word)) => {
+                return Err(Irregular::Shadowing);
+            }
             Some(symbol) if is_called => self.survey.calls.push(symbol),
             Some(symbol) => self.survey.mentions.push(symbol),
             None if is_called => return Err(Irregular::IndirectCall),
             None if is_variable && word != b"generic" => return Err(Irregular::UnusualDeclaration),
             None => {
                 self.survey.names_own_shared |= !is_declared && self.own_shared.contains(word);
-                if is_declared && Numbering::applies(word) && self.is_pattern(range.end) {
-                    return Err(Irregular::UnusualDeclaration);
+                if is_declared && self.is_pattern(range.end) {
+                    if Numbering::applies(word) {
+                        return Err(Irregular::UnusualDeclaration);
+                    }
+                    self.stems.insert(stem(word));
+                } else if is_label || is_declared && !self.declares_shared {
+                    self.own_others.push(word);
                 }
                 if let Some((digits, number)) = self.numbering.renumber(word) {
                     let [a, b, c, d] = number.to_le_bytes();
@@ -250,6 +278,8 @@ impl<T, R: Fn(&[u8]) -> Option<T>, W: FnMut(&[u8])> Surveyor<'_, T, R, W> {
             if self.ptx[self.survey.tag.get_or_insert(tag.clone()).clone()] == self.ptx[tag.clone()]
             {
                 self.replace(tag, &[ELIDED]);
+            } else {
+                self.survey.has_other_tags = true;
             }
         }
     }
@@ -268,4 +298,9 @@ impl<T, R: Fn(&[u8]) -> Option<T>, W: FnMut(&[u8])> Surveyor<'_, T, R, W> {
         let target = tokens.eat(TokenKind::Word).filter(|target| target.text[0] != b'%');
         target.map(|target| target.start).ok_or(Irregular::IndirectCall)
     }
+}
+
+/// A name without the digits at its end.
+fn stem(name: &[u8]) -> &[u8] {
+    &name[..name.iter().rposition(|byte| !byte.is_ascii_digit()).map_or(0, |last| last + 1)]
 }

@@ -21,7 +21,6 @@ pub(crate) const WITHOUT_RESIDUE: &[u8] = b"// Kernels only.\n";
 
 impl Plan {
     /// An ordinary module that holds these units, to be compiled with the plan's options.
-
     pub fn batch(&self, units: &[usize]) -> Vec<u8> {
         let units: BTreeSet<_> = units.iter().copied().collect();
         let has_residue = units.contains(&self.roots.len());
@@ -94,7 +93,7 @@ impl Plan {
 
     /// Stubs that put the batch's private functions under the limits of the absent kernels.
     fn relocatable_stubs(&self, roots: &[&Reach], has_residue: bool) -> Vec<String> {
-        let own = Limits::of(&self.module, roots.iter().copied());
+        let own = Limits::of(&self.module, self.mode, roots.iter().copied());
         let functions: BTreeSet<_> = roots.iter().flat_map(|root| &root.symbols).copied().collect();
         let mut absent = BTreeMap::<_, Vec<_>>::new();
         for function in functions {
@@ -119,7 +118,11 @@ impl Plan {
         name.starts_with(STUB_PREFIX) && {
             let (calls, limits) =
                 (&self.module.entries[definition].uses, directives(&self.module, kernel.root));
-            let is_call = |&symbol: &SymbolId| !self.module.symbols[symbol].is_variable();
+            // A whole program's kernel would hold a copy of any other callee.
+            let is_call = |&symbol: &SymbolId| match &self.module.symbols[symbol] {
+                symbol if self.mode.relocatable => !symbol.is_variable(),
+                symbol => symbol.is_extern(),
+            };
             let file = locations.places.first().map(|place| place.file);
             let label = locations.labels.first().map(|label| &self.module.ptx[label.clone()]);
             let text = self.module.text(definition);

@@ -58,9 +58,7 @@ impl<T: Copy + Eq + Hash> Numbered<T> {
 impl<'a> Coordinates<'a> {
     pub fn new(plan: &'a Plan, unit: usize) -> Self {
         let entries = &plan.reach(unit).entries;
-        // The residue's key covers its tags.
-        let tags = entries.iter().filter(|_| unit < plan.roots.len());
-        let tag = tags.filter_map(|&entry| plan.module.tag(entry)).next();
+        let tag = sole_tag(plan, unit);
         let name = plan.name(plan.reach(unit).root);
         Self { plan, name, entries, tag, first_lines: OnceCell::new(), sources: OnceCell::new() }
     }
@@ -130,6 +128,17 @@ impl<'a> Coordinates<'a> {
             lines.scan(1, |sum, count| Some(std::mem::replace(sum, *sum + count))).collect()
         })
     }
+}
+
+/// The tag to translate. There is none if a unit's names have several: one might hold another.
+fn sole_tag(plan: &Plan, unit: usize) -> Option<&str> {
+    let (module, reach) = (&plan.module, plan.roots.get(unit).filter(|_| !plan.has_tagged_shared)?);
+    let mut entries = reach.symbols.iter().flat_map(|&symbol| &module.symbols[symbol].entries);
+    let tag = entries.clone().find_map(|&entry| module.tag(entry))?;
+    let is_sole = entries.all(|&entry| {
+        !module.entries[entry].has_other_tags && module.tag(entry).is_none_or(|own| own == tag)
+    });
+    is_sole.then_some(tag)
 }
 
 /// From the module's terms to neutral ones.

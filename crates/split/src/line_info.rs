@@ -68,6 +68,11 @@ impl LineInfo {
             }
         }
         info.is_on = requested || info.has_locations;
+        if info.is_on && module.lines().last().is_some_and(|last| last.end >= LINE_LIMIT) {
+            return Err(Reason::Module(
+                "has line info and more lines than ptxas's tables can hold",
+            ));
+        }
         if info.is_on && has_odd_lines(module) {
             return Err(Reason::Module("has line info, and a lone CR or two functions on a line"));
         }

@@ -9,7 +9,7 @@ use std::ops::Range;
 use std::sync::OnceLock;
 
 use bytes::Bytes;
-use memchr::{memchr, memchr_iter, memmem};
+use memchr::{memchr, memchr_iter, memchr2, memmem};
 use ptxfarm_ptx::{Item, ItemKind, Lexer, Linkage, Locations, Space, Survey, outline, survey};
 
 use crate::error::{Reason, Result};
@@ -43,6 +43,7 @@ pub(crate) struct Entry {
     pub calls: Vec<SymbolId>,
     pub names_own_shared: bool,
     pub tag: Option<Range<usize>>,
+    pub has_other_tags: bool,
     pub locations: Locations,
 }
 
@@ -102,6 +103,12 @@ impl Module {
 
     pub fn entries_of(&self, wanted: impl Fn(ItemKind) -> bool) -> impl Iterator<Item = EntryId> {
         (0..self.entries.len()).filter(move |&entry| wanted(self.entries[entry].item.kind))
+    }
+
+    /// The declarations of shared arrays whose size is given at launch.
+    pub fn dynamic_shared(&self) -> impl Iterator<Item = EntryId> {
+        let shared = self.entries_of(|kind| kind == ItemKind::Variable(Space::Shared));
+        shared.filter(|&entry| self.entries[entry].item.linkage == Linkage::Extern)
     }
 
     pub fn symbols_where(&self, wanted: impl Fn(&Symbol) -> bool) -> Vec<SymbolId> {
@@ -171,7 +178,8 @@ fn declare(ptx: &[u8], items: &[Item]) -> Result<Vec<Symbol>> {
         } else if is_reserved(symbol) {
             return symbol.refuse("is a name of the kind that ptxas keeps for itself");
         } else if symbol.is_variable() && is_unusual_variable(ptx, item) {
-            return symbol.refuse("is a texture, a surface or a series of variables");
+            return symbol
+                .refuse("is a texture, a surface or one of several variables declared together");
         }
         symbol.entries.push(entry);
     }
@@ -189,8 +197,12 @@ fn is_reserved(Symbol { name, kind, .. }: &Symbol) -> bool {
 
 fn is_unusual_variable(ptx: &[u8], item: &Item) -> bool {
     let declaration = item.range.start..item.body.as_ref().map_or(item.range.end, |it| it.start);
-    Lexer::within(ptx, declaration)
-        .any(|token| matches!(token.text, b".texref" | b".surfref" | b".samplerref" | b"<"))
+    let initialiser = ptx[item.body.clone().unwrap_or_default()].trim_ascii_end();
+    let is_one_list = initialiser.ends_with(b"}") && memchr2(b'=', b'/', initialiser).is_none();
+    (!is_one_list && memchr(b',', initialiser).is_some())
+        || Lexer::within(ptx, declaration).any(|token| {
+            matches!(token.text, b".texref" | b".surfref" | b".samplerref" | b"<" | b",")
+        })
 }
 
 /// Digests items and resolves the names in them.
@@ -224,6 +236,7 @@ impl<'a> Reader<'a> {
             calls: Vec::new(),
             names_own_shared: false,
             tag: None,
+            has_other_tags: false,
             locations: Locations::default(),
             item,
         };
@@ -253,9 +266,9 @@ impl<'a> Reader<'a> {
         if let Some(&last) = entry.uses.last().filter(|&&last| self.symbols[last].entries[0] > id) {
             return self.symbols[last].refuse("is used before it is declared");
         }
-        let Survey { mut calls, names_own_shared, tag, locations, .. } = survey;
+        let Survey { mut calls, names_own_shared, tag, has_other_tags, locations, .. } = survey;
         let mut seen = HashSet::new();
         calls.retain(|&callee| seen.insert(callee));
-        Ok(Entry { calls, names_own_shared, tag, locations, ..entry })
+        Ok(Entry { calls, names_own_shared, tag, has_other_tags, locations, ..entry })
     }
 }

@@ -12,9 +12,9 @@ pub struct Setting {
     pub options: Vec<String>,
 }
 
-/// Each acts on one kernel at a time, or on nothing but the messages.
+/// Each acts on one kernel at a time, or on nothing but the messages. `--split-compile` and
+/// `--Ofast-compile` do not: they change the order of symbols and of the address table.
 const HARMLESS: &[&str] = &[
-    "--Ofast-compile",
     "--allow-expensive-optimizations",
     "--def-load-cache",
     "--def-store-cache",
@@ -24,15 +24,11 @@ const HARMLESS: &[&str] = &[
     "--fmad",
     "--force-load-cache",
     "--force-store-cache",
-    "--maxntid",
-    "--maxrregcount",
-    "--minnctapersm",
     "--opt-level",
     "--override-directive-values",
     "--regAllocOptLevel",
     "--register-usage-level",
     "--return-at-end",
-    "--split-compile",
     "--suppress-async-bulk-multicast-advisory-warning",
     "--suppress-debug-info",
     "--suppress-double-demote-warning",
@@ -60,11 +56,14 @@ pub(crate) struct Mode {
     pub sm: u32,
     pub line_info: bool,
     pub relocatable: bool,
+    /// Whether a kernel without directives has a register limit all the same.
+    pub limits_registers: bool,
 }
 
 impl Mode {
     pub fn of(options: &[String]) -> Result<Self> {
         let (mut sm, mut line_info, mut relocatable) = (None, false, false);
+        let mut limits_registers = false;
         for option in options {
             match option.split_once('=').unwrap_or((option, "")) {
                 ("--gpu-name", target) => {
@@ -73,6 +72,7 @@ impl Mode {
                 }
                 ("--generate-line-info", _) => line_info = true,
                 ("--compile-only", _) => relocatable = true,
+                ("--maxntid" | "--maxrregcount" | "--minnctapersm", _) => limits_registers = true,
                 ("--machine", "64") => {}
                 (name, _) if HARMLESS.contains(&name) => {}
                 (name, _) => return Err(Reason::Option(name.to_owned())),
@@ -82,6 +82,7 @@ impl Mode {
             sm: sm.filter(|&sm| sm >= OLDEST).ok_or(Reason::Target)?,
             line_info,
             relocatable,
+            limits_registers,
         })
     }
 }

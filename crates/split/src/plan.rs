@@ -16,8 +16,8 @@ use crate::{Layout, Setting, Unsplittable};
 /// A constant bank holds 8,192 addresses. What ptxas does near that limit is not known.
 const SLOT_LIMIT: usize = 8000;
 
-/// In relocatable code a chain of calls makes every link repeat the rest. This bounds that work.
-const REPEAT_LIMIT: usize = 1 << 24;
+/// Each unit lists all that it reaches, which can grow with the square of the module.
+const REPEAT_LIMIT: usize = 1 << 23;
 
 /// A module divided into units: its kernels in the order in which ptxas starts on them, then the
 /// residue. In relocatable code the other functions are among the kernels.
@@ -34,6 +34,8 @@ pub struct Plan {
     pub(crate) residue: Reach,
     pub(crate) couplings: Couplings,
     pub(crate) limits: Limits,
+    /// Whether a dynamic shared array's name has a file tag. It can be in any kernel's part.
+    pub(crate) has_tagged_shared: bool,
     units: Vec<Unit>,
 }
 
@@ -106,10 +108,11 @@ impl Plan {
         let mut walker = Walker::new(&module);
         let (mut roots, mut repeated) = (Vec::new(), 0);
         for root in root_order(&module, mode) {
-            roots.push(walker.reach(&[root]));
-            repeated += roots[roots.len() - 1].entries.len();
+            let reach = walker.reach(&[root]);
+            repeated += reach.entries.len() + reach.symbols.len();
+            roots.push(reach);
             if repeated > REPEAT_LIMIT {
-                return Err(Reason::Module("has too many long chains of calls"));
+                return Err(Reason::Module("has too many kernels that each reach much of it"));
             }
         }
         let mut couplings = Couplings::of(&module, setting.layout, mode, roots.iter());
@@ -121,12 +124,15 @@ impl Plan {
         let mut leftovers = walker.unreached();
         leftovers.extend(couplings.externs());
 
+        let common = common.collect();
+        let has_tagged_shared = module.dynamic_shared().any(|it| module.tag(it).is_some());
         let mut plan = Self {
             layout: setting.layout,
-            common: common.collect(),
+            common,
             residue: walker.reach(&leftovers),
             units: Vec::new(),
-            limits: Limits::of(&module, roots.iter().filter(|_| mode.relocatable)),
+            has_tagged_shared,
+            limits: Limits::of(&module, mode, roots.iter().filter(|_| mode.relocatable)),
             mode,
             line_info,
             roots,

@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use ptxfarm_ptx::{ItemKind, Lexer, Linkage, TokenKind};
 
 use crate::module::{Module, SymbolId};
+use crate::options::Mode;
 use crate::plan::Reach;
 
 /// The kernels and functions in the order in which ptxas starts on them: the private ones, then
@@ -23,16 +24,19 @@ pub(crate) fn function_order(module: &Module) -> Vec<SymbolId> {
 pub(crate) struct Limits(BTreeSet<(SymbolId, String)>);
 
 impl Limits {
-    pub fn of<'a>(module: &Module, roots: impl Iterator<Item = &'a Reach>) -> Self {
+    pub fn of<'a>(module: &Module, mode: Mode, roots: impl Iterator<Item = &'a Reach>) -> Self {
         let mut limits = BTreeSet::new();
         for reach in roots {
             let directives = directives(module, reach.root);
+            let is_kernel = module.symbols[reach.root].kind == ItemKind::Kernel;
+            if !is_kernel || directives.is_empty() && !mode.limits_registers {
+                continue;
+            }
             let is_limited = |&&id: &&SymbolId| {
                 let symbol = &module.symbols[id];
                 symbol.kind == ItemKind::Function && symbol.linkage == Linkage::Private
             };
-            let limited =
-                reach.symbols.iter().filter(|_| !directives.is_empty()).filter(is_limited);
+            let limited = reach.symbols.iter().filter(is_limited);
             limits.extend(limited.map(|&function| (function, directives.clone())));
         }
         Self(limits)

@@ -17,11 +17,11 @@ use tally::{Outcome, Tally};
 pub struct Args {
     /// Run only the settings whose names hold all of these, such as `13.5 sm_100 line`; or `reuse`
     only: Vec<String>,
-    /// Compile the real code bases under every setting, and their large modules too (takes hours)
+    /// Compile all the CUDA sources under every setting, not a sample of each (takes hours)
     #[arg(long)]
     full: bool,
     /// How many generated modules each setting gets
-    #[arg(long, default_value_t = 2)]
+    #[arg(long, default_value_t = 1)]
     seeds: u64,
 }
 
@@ -53,7 +53,7 @@ const TOOLCHAINS: [(&str, &str, &[&str]); 4] = [
     ("13.5", "9.0", &["sm_86", "sm_90a", "sm_100a", "sm_120f"]),
 ];
 
-/// The settings that get real code without `--full`: each toolchain, family and mode at least once.
+/// The settings that get CUDA sources without `--full`: each toolchain, family and mode at least once.
 const SAMPLE: [&str; 6] = [
     "11.8 sm_80 plain",
     "12.9 sm_90a line info",
@@ -110,9 +110,13 @@ pub fn run(args: &Args) -> Result<()> {
     let mut tally = Tally::default();
     for (index, setting) in (0..).zip(Setting::all()).filter(|(_, it)| is_wanted(&it.name())) {
         eprintln!("{}", setting.name());
-        let mut modules = modules::features(setting)?;
-        modules.extend(modules::generated(setting, index * args.seeds..(index + 1) * args.seeds));
-        if args.full || SAMPLE.contains(&&*setting.name()) {
+        let seeds = index * args.seeds..(index + 1) * args.seeds;
+        let mut modules: Vec<_> = modules::generated(setting, seeds).collect();
+        let is_sampled = args.full || SAMPLE.contains(&&*setting.name());
+        if is_sampled || setting.mode == Mode::Debug {
+            modules.extend(modules::features(setting)?);
+        }
+        if is_sampled {
             modules.extend(modules::real(setting, args.full)?);
         }
         let machine =

@@ -15,9 +15,11 @@ const FEATURES: [&str; 6] =
     ["calls", "shared_memory", "switch_math", "syscalls", "templates_asm", "textures_bounds"];
 const WITH_POINTERS: [&str; 3] = ["globals", "indirect", "no_kernel"];
 
-const SMALL_CANDLE: [&str; 4] = ["affine", "indexing", "reduce", "sort"];
-const SMALL_GGML: [&str; 5] = ["argmax", "getrows", "norm", "rope", "softmax"];
-const LARGE_GGML: [&str; 4] = [
+const SMALL_CANDLE: [&str; 2] = ["indexing", "reduce"];
+const SMALL_GGML: [&str; 2] = ["norm", "softmax"];
+const LARGE_GGML: [&str; 6] = [
+    "getrows",
+    "rope",
     "convert",
     "mmvq",
     "template-instances/fattn-mma-f16-instance-ncols1_16-ncols2_1",

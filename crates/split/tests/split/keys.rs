@@ -73,6 +73,18 @@ fn the_hash_of_the_path_does_not_matter() {
 }
 
 #[test]
+fn a_second_hash_in_a_name_stays_as_it_is() {
+    let both = |hash| {
+        let callee = "f_0000000a_1_a_0000000b_1_b";
+        let caller = kernel(&format!("k_{hash}_1_b"), "call.uni g, ();");
+        format!(
+            ".func g();\n{caller}.func {callee}() {{ membar.gl; ret; }}\n.func g() {{ call.uni {callee}, (); ret; }}"
+        )
+    };
+    check(&[&both("0000000b")], &[&both("0000000c")], &["k_0000000c_1_b"]);
+}
+
+#[test]
 fn shifted_lines_and_new_times_do_not_matter() {
     let located = |file: u32, line: u32| {
         let code = format!(
@@ -87,6 +99,21 @@ fn shifted_lines_and_new_times_do_not_matter() {
         kernel("old", &code) + &files + &strings
     };
     check(&[&located(1, 3)], &[&kernel("new", ""), &located(2, 300)], &["new"]);
+}
+
+#[test]
+fn an_option_s_register_limit_leaves_a_private_function_with_its_kernel() {
+    let loads = (0..40).map(|n| format!("ld.volatile.global.u32 %v{n}, [%rd1];"));
+    let stores = (0..40).map(|n| format!("st.volatile.global.u32 [%rd1], %v{n};"));
+    let code: String = loads.chain(stores).collect();
+    let functions = format!(
+        ".func f() {{ .reg .b64 %rd1; .reg .b32 %v<40>; mov.u64 %rd1, %gridid; {code} ret; }}\n\
+         .visible .func g() {{ call.uni f, (); ret; }}\n"
+    );
+    let mut farm =
+        Farm::new("13.0", "--gpu-name=sm_90 --compile-only --maxntid=1024 --minnctapersm=2");
+    farm.check(module(&(functions.clone() + &kernel("k", "call.uni f, ();"))));
+    farm.check(module(&(functions + &kernel("k", ""))));
 }
 
 /// Whether any kernel samples a texture is one byte of the cubin.

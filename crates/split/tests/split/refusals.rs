@@ -19,6 +19,7 @@ fn options() {
         admits(&options).err().map(|reason| reason.to_string())
     };
     assert_eq!(reason("--gpu-name=sm_100f --machine=64 --opt-level=2 --generate-line-info"), None);
+    assert!(reason("--gpu-name=sm_90 --split-compile=2").is_some());
     assert_eq!(
         reason("--gpu-name=compute_90").unwrap(),
         "the target is not a real GPU from sm_70 on"
@@ -39,8 +40,15 @@ fn faults_between_items() {
         &[&kernel("k", "st.global.u32 [g], 1;"), ".global .u32 g;"],
         "g is used before it is declared",
     );
-    check(&[".global .u32 out;", &k], "k hides a module-level name");
-    check(&[".global .u32 a, k;", &kernel("j", "")], "a has an unusual declaration");
+    check(&[".global .u32 out;", &k], "k hides a name");
+    check(&[".shared .u32 r1;", &kernel("k", ".reg .u32 r<3>; mov.u32 r1, 0;")], "k hides a name");
+    check(&[&kernel("k", ".shared .u32 s; { .reg .u32 s; mov.u32 s, 0; }")], "k hides a name");
+    for list in [".shared .u32 a, %c;", ".global .u32 a = 1, generic;", ".global .u32 a<2>;"] {
+        check(
+            &[list, &k],
+            "a is a texture, a surface or one of several variables declared together",
+        );
+    }
     check(&[&kernel("k", "\n# 5 \"a.cu\"")], "k has a preprocessor line");
     check(
         &[&kernel("__ptxfarm_stub0", "")],
@@ -60,6 +68,15 @@ fn function_pointers() {
 fn a_location_that_leans_on_another_function() {
     let inlined = kernel("k", ".loc 1 2 1, function_name name, inlined_at 1 1 1");
     check(&[&kernel("j", ".loc 1 1 1"), &inlined], "k has an unusual .loc directive");
+}
+
+#[test]
+fn line_info_past_four_million_lines() {
+    let located = kernel("k", ".loc 1 1 1") + ".file 1 \"a\"";
+    check(
+        &[&"\n".repeat(1 << 22), &located],
+        "the module has line info and more lines than ptxas's tables can hold",
+    );
 }
 
 /// ptxas then describes every kernel of the module differently.
