@@ -27,18 +27,18 @@ pub(crate) fn walk(
     order
 }
 
-/// For each function, the position in the text and the index of its earliest caller.
+/// For each function, its earliest caller in the text.
 ///
-/// ptxas turns to a function's routines before its other callees, starting with the one that the
-/// module's text needs last.
+/// ptxas turns to a function's routines before its other callees: first to those that it is the
+/// earliest to need, then to the rest, each from the last in its text to the first.
 pub(crate) fn first_users(
     callees: &[Vec<usize>],
     position: impl Fn(usize) -> Option<usize>,
-) -> Vec<(usize, usize)> {
+) -> Vec<usize> {
     let mut first = vec![(usize::MAX, usize::MAX); callees.len()];
     for (caller, callees) in callees.iter().enumerate() {
         let user = (position(caller).unwrap_or(usize::MAX), caller);
         callees.iter().for_each(|&callee| first[callee] = first[callee].min(user));
     }
-    first
+    first.into_iter().map(|(_, caller)| caller).collect()
 }

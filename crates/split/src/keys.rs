@@ -8,7 +8,7 @@ use crate::module::{EntryId, SymbolId};
 use crate::plan::{Plan, Reach, Unit};
 
 /// Changes whenever a key's meaning or a part's encoding does.
-const FORMAT: &str = "ptxfarm split 5";
+const FORMAT: &str = "ptxfarm split 6";
 
 /// A hash of values, each of which says where it ends.
 pub(crate) struct Digest(Hasher);

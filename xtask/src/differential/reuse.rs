@@ -19,13 +19,14 @@ pub fn run() -> Result<()> {
         "thrust.cu" => anyhow::Ok(fs_err::read_to_string(corpus().join(name))?),
         _ => Ok(fs_err::read_to_string(candle_sources()?.join(name))?),
     };
+    let reduce = read("reduce.cu")?.replace("#include \"cuda_utils.cuh\"", "");
     // Each change is some text before the source and some after it, in one of two checkouts.
     let changes = [
         ("reduce.cu", "a kernel added at the top", KERNEL, "", "first"),
         ("reduce.cu", "a kernel and its global added at the top", GLOBAL, "", "first"),
         ("reduce.cu", "a kernel with `printf` added at the top", PRINTF, "", "first"),
         ("reduce.cu", "a kernel with `assert` added at the end", "", ASSERT, "first"),
-        ("affine.cu", "moved to the end of `reduce.cu`", &read("reduce.cu")?, "", "first"),
+        ("affine.cu", "put in one file with `reduce.cu`", "", &reduce, "first"),
         ("indexing.cu", "a kernel with `assert` added at the end", "", ASSERT, "first"),
         ("indexing.cu", "a kernel and its global added at the top", GLOBAL, "", "first"),
         ("thrust.cu", "a second checkout, so another path hash", "", "", "second"),

@@ -33,15 +33,18 @@ pub(super) fn compile_order(pieces: &[Piece], positions: &[usize]) -> Result<Vec
             .filter(|&&callee| !entered[callee])
             .partition(|&&it| it >= roots);
         let mut is_earlier = |a: usize, b: usize| {
-            let (user, other) = (first_users[a], first_users[b]);
+            let [a_is_first, b_is_first] = [a, b].map(|routine| first_users[routine] == caller);
+            if a_is_first != b_is_first {
+                return b_is_first;
+            }
             let known = |pair: [usize; 2]| {
-                let (piece, pair) = (&pieces[user.1], pair.map(|it| pieces[it].text(Name::OWN)));
+                let (piece, pair) = (&pieces[caller], pair.map(|it| pieces[it].text(Name::OWN)));
                 piece.precedences.iter().any(|names| names.map(|name| piece.text(name)) == pair)
             };
-            if user == other && a != b && !known([a, b]) && !known([b, a]) {
-                doubts.insert(user.1);
+            if a != b && !known([a, b]) && !known([b, a]) {
+                doubts.insert(caller);
             }
-            user < other || user == other && known([a, b])
+            known([a, b])
         };
         let mut in_turn = routines.clone();
         in_turn.sort_by_cached_key(|&a| routines.iter().filter(|&&b| is_earlier(a, b)).count());

@@ -98,8 +98,8 @@ impl<'a> Cutter<'a> {
             for (later, earlier) in
                 new().flat_map(|a| new().map(move |b| (a, b))).filter(|(a, b)| a < b)
             {
-                if first_users[earlier] == first_users[later] {
-                    let user = &mut self.pieces[first_users[earlier].1];
+                if (first_users[earlier] == caller) == (first_users[later] == caller) {
+                    let user = &mut self.pieces[caller];
                     let pair = [earlier, later].map(|routine| user.name(functions[routine].name));
                     user.piece.precedences.push(pair);
                 }

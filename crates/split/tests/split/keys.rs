@@ -116,6 +116,18 @@ fn an_option_s_register_limit_leaves_a_private_function_with_its_kernel() {
     farm.check(module(&(functions + &kernel("k", ""))));
 }
 
+#[test]
+fn routines_come_in_the_order_that_their_caller_and_its_forerunners_give() {
+    let [div, rem] = ["div", "rem"].map(|operation| {
+        format!("ld.global.u64 %rd2, [%rd1]; {operation}.u64 %rd2, %rd2, %rd1; st.global.u64 [%rd1], %rd2;")
+    });
+    let last = kernel("last", &format!("{rem} {div}"));
+    let mut farm = Farm::new("13.0", "--gpu-name=sm_90 --compile-only");
+    for code in [div.clone(), format!("{div} {rem}"), rem, String::new()] {
+        farm.check(module(&(kernel("first", &code) + &last)));
+    }
+}
+
 /// Whether any kernel samples a texture is one byte of the cubin.
 #[test]
 fn what_one_kernel_gives_the_module_leaves_with_it() {
