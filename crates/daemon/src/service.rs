@@ -115,7 +115,7 @@ impl daemon_server::Daemon for Service {
             match stop.run_until_cancelled(engine.compile(&request, ptx)).await {
                 Some(Ok(finished)) => answer(&journal, &request, finished, visit),
                 Some(Err(declined)) => stream::iter([Err(aborted(declined))]).boxed(),
-                None => stream::iter([Err(aborted("the daemon was stopped"))]).boxed(),
+                None => stream::iter([Err(Status::unavailable("the daemon was stopped"))]).boxed(),
             }
         };
         let (progress, end_progress) = stream::abortable(progress);

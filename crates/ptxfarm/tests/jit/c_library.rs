@@ -43,7 +43,8 @@ fn threads_forks_and_a_dying_daemon_do_no_harm() {
     cubin(&machine, "-arch=sm_90 module.ptx");
     checked(&mut build(&machine, "cc", &beside_this_test("threads_and_forks.c")));
     let reports = machine.reports();
-    assert!(reports.len() > 100 && reports.iter().all(|report| report.kernels == 2));
+    let strays: Vec<_> = reports.iter().filter(|report| report.kernels != 2).collect();
+    assert!(reports.len() > 100 && strays.is_empty(), "{strays:?}");
 }
 
 #[test]
