@@ -90,7 +90,7 @@ pub(crate) struct Obtained {
     pub(crate) origin: Origin,
 }
 
-/// The units of a [`Work`] that this call has to get compiled.
+/// The units of a module that this call has to get compiled.
 pub struct Demand<'a> {
     work: &'a Work,
     cache: &'a Cache,
