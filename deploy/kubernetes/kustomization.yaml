@@ -1,6 +1,6 @@
 # In this folder, with the name that clients will use first:
 #
-#   ptxfarm init --host farm.example.com,ptxfarm
+#   ptxfarm init --host farm.example.com,ptxfarm,ptxfarm.ptxfarm.svc
 #   kubectl apply -k .
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization

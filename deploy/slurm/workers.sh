@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
-# ptxfarm workers as a job array. The script's arguments go to `ptxfarm worker`, and sbatch's own
-# options override those below:
+# ptxfarm workers as a job array. The script's arguments go to `ptxfarm worker`, but must not repeat
+# the flags that it sets itself. sbatch's own options override those below:
 #
 #   sbatch --array=1-200 deploy/slurm/workers.sh --config farm/worker/worker.toml
 #
