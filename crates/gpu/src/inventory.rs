@@ -1,13 +1,12 @@
 //! What NVML says of this machine.
 
 use nvml_wrapper::{Device, Nvml};
-use serde::{Deserialize, Serialize};
 
 /// Tegra parts, which share no machine code with other GPUs.
 const TEGRA: [u32; 5] = [53, 62, 72, 87, 101];
 
 /// A machine's driver and GPUs.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Inventory {
     /// Such as `580.65.06`.
     pub driver_version: Option<String>,
@@ -16,7 +15,7 @@ pub struct Inventory {
 }
 
 /// One GPU.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Gpu {
     /// Such as `NVIDIA H100 80GB HBM3`.
     pub name: String,
@@ -43,13 +42,6 @@ fn describe(device: &Device) -> Option<Gpu> {
         arch: format!("sm_{}{}", capability.major, capability.minor),
         memory_bytes: device.memory_info().map_or(0, |memory| memory.total),
     })
-}
-
-impl Gpu {
-    /// Whether a cubin for `target`, such as `sm_80` or `sm_100f`, runs on this GPU.
-    pub fn runs(&self, target: &str) -> bool {
-        runs(&self.arch, target)
-    }
 }
 
 /// Whether a cubin for `target` runs on a GPU of the architecture `gpu`. Machine code runs on later

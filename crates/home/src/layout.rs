@@ -50,7 +50,7 @@ impl Home {
     }
 
     /// The optional configuration file.
-    pub fn config_file(&self) -> PathBuf {
+    pub(crate) fn config_file(&self) -> PathBuf {
         self.0.join("config.toml")
     }
 

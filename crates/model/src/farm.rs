@@ -30,8 +30,8 @@ pub struct FarmAddress {
 impl FarmAddress {
     /// The farm at `urls`, which has commas between them; or nothing if there are none.
     pub fn new(urls: &str, token: Option<Secret>, authority: Option<String>) -> Option<Self> {
-        let urls: Vec<_> = urls.split(',').map(str::trim).filter(|url| !url.is_empty()).collect();
-        let urls: Vec<String> = urls.into_iter().map(String::from).collect();
+        let urls = urls.split(',').map(str::trim).filter(|url| !url.is_empty());
+        let urls: Vec<_> = urls.map(String::from).collect();
         (!urls.is_empty()).then_some(Self { urls, token, authority })
     }
 }

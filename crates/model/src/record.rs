@@ -24,7 +24,7 @@ pub struct Record {
 
 impl Record {
     /// How many kernels a record names.
-    pub const MAX_KERNELS: usize = 200;
+    const MAX_KERNELS: usize = 200;
 
     /// The record of a call that ends now.
     pub fn new(report: Report, mut compiled: Vec<CompiledKernel>) -> Self {

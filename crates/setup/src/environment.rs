@@ -39,17 +39,17 @@ impl Environment {
     }
 
     /// The value that `name` is to have. Empty is as good as unset.
-    pub fn get(&self, name: &str) -> OsString {
+    fn get(&self, name: &str) -> OsString {
         self.0.get(name).cloned().or_else(|| env::var_os(name)).unwrap_or_default()
     }
 
     /// Gives `name` a value.
-    pub fn set(&mut self, name: &'static str, value: impl Into<OsString>) {
+    pub(crate) fn set(&mut self, name: &'static str, value: impl Into<OsString>) {
         self.0.insert(name, value.into());
     }
 
     /// Puts `path` first in the colon-separated list `name`, once.
-    pub fn prepend(&mut self, name: &'static str, path: &Path) -> io::Result<()> {
+    pub(crate) fn prepend(&mut self, name: &'static str, path: &Path) -> io::Result<()> {
         let others = self.list(name).into_iter().filter(|other| other != path);
         self.set_list(name, std::iter::once(path.into()).chain(others))
     }
