@@ -19,6 +19,16 @@ pub fn digest(bytes: &[u8]) -> Result<blake3::Hash, Status> {
     blake3::Hash::from_slice(bytes).map_err(|_| Status::invalid_argument("a digest has 32 bytes"))
 }
 
+/// Reads a list of them.
+pub fn digests(list: &[Bytes]) -> Result<Vec<blake3::Hash>, Status> {
+    list.iter().map(|bytes| digest(bytes)).collect()
+}
+
+/// The reverse of [`digest`].
+pub fn digest_bytes(digest: &blake3::Hash) -> Bytes {
+    Bytes::copy_from_slice(digest.as_bytes())
+}
+
 fn path(bytes: &[u8]) -> &Path {
     Path::new(OsStr::from_bytes(bytes))
 }
@@ -48,7 +58,7 @@ impl wire::Call {
         Self {
             release: crate::RELEASE.into(),
             ptxas: Bytes::copy_from_slice(ptxas.as_os_str().as_bytes()),
-            ptxas_fingerprint: Bytes::copy_from_slice(fingerprint.0.as_bytes()),
+            ptxas_fingerprint: digest_bytes(&fingerprint.0),
             label: call.label.clone(),
             options: call.options.words().into(),
             file_names: call.file_names.as_ref().map(Into::into),

@@ -5,8 +5,8 @@ mod convert;
 mod payload;
 mod pieces;
 
-pub use convert::digest;
-pub use payload::{Carrier, Gatherer, MAX_MODULE_BYTES, MAX_PAYLOAD_BYTES, spread};
+pub use convert::{digest, digest_bytes, digests};
+pub use payload::{Carrier, Gatherer, MAX_MODULE_BYTES, spread};
 pub use pieces::{FRAME_BYTES, Reassembly, WINDOW_BYTES, pieces};
 
 #[allow(missing_docs, clippy::all)]

@@ -7,7 +7,7 @@ use crate::farm::*;
 use crate::pieces;
 
 /// The most that a payload may take, compressed.
-pub const MAX_PAYLOAD_BYTES: usize = 1 << 30;
+const MAX_PAYLOAD_BYTES: usize = 1 << 30;
 
 /// The most that a payload may hold.
 pub const MAX_MODULE_BYTES: u64 = 4 << 30;

@@ -8,7 +8,7 @@ use ptxfarm_engine::{Demand, Failure, Origin, Shortfall};
 use ptxfarm_model::Mode;
 use ptxfarm_proto::farm::failure::Kind;
 use ptxfarm_proto::farm::{self as wire, BuildEvent, BuildRequest, build_event, build_request};
-use ptxfarm_proto::{Gatherer, MAX_MODULE_BYTES, digest, spread};
+use ptxfarm_proto::{Gatherer, MAX_MODULE_BYTES, digest, digest_bytes, digests, spread};
 use ptxfarm_store::{Key, Packed};
 use ptxfarm_toolchain::Output;
 use tokio::sync::mpsc;
@@ -77,7 +77,7 @@ fn want(demand: &Demand, terms: &Terms) -> wire::Want {
     let request = demand.request();
     wire::Want {
         toolchain: Some((&*request.toolchain).into()),
-        keys: wire_keys(&demand.open_keys()),
+        keys: demand.open_keys().iter().map(digest_bytes).collect(),
         fresh: demand.wants_fresh(),
         priority: wire::Priority::from(request.call.priority).into(),
         client: terms.client.clone(),
@@ -106,8 +106,7 @@ async fn receive(
                 demand.deliver(digest(&entry.key)?, unpack(payload)?, origin);
             }
             Some((build_event::Event::Missing(wire::Missing { keys, slots }), _)) => {
-                let keys = keys.iter().map(|key| digest(key)).collect::<Result<_, _>>()?;
-                let _ = missing.send((keys, slots as usize));
+                let _ = missing.send((digests(&keys)?, slots as usize));
             }
             Some((build_event::Event::Failure(failure), payload)) => {
                 return Ok(Some(match failure.kind() {
@@ -140,7 +139,7 @@ async fn submit(
                 let job = demand.job(&batch);
                 let packed = Packed::new(&job.run.ptx);
                 let job = wire::Job {
-                    keys: wire_keys(&demand.keys_of(&batch)),
+                    keys: demand.keys_of(&batch).iter().map(digest_bytes).collect(),
                     options: job.run.options.words().into(),
                     file_names: job.run.file_names.as_ref().map(Into::into),
                     layout: job.harvest.map(|layout| layout.name().into()),
@@ -158,10 +157,6 @@ async fn send(requests: &mpsc::Sender<BuildRequest>, event: build_request::Event
         // If the call has ended, its other half says why.
         let _ = requests.send(message).await;
     }
-}
-
-fn wire_keys(keys: &[Key]) -> Vec<Bytes> {
-    keys.iter().map(|key| Bytes::copy_from_slice(key.as_bytes())).collect()
 }
 
 fn unpack(payload: Bytes) -> Result<Bytes, Status> {

@@ -5,12 +5,12 @@ use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use ptxfarm_engine::{Failure, Job};
-use ptxfarm_proto::MAX_MODULE_BYTES;
 use ptxfarm_proto::farm::failure::Kind;
 use ptxfarm_proto::farm::worker_message::Event;
 use ptxfarm_proto::farm::{
     self as wire, AssignedJob, AssignedLoadCheck, JobEnd, JobResult, LoadCheckEnd, LoadCheckReply,
 };
+use ptxfarm_proto::{MAX_MODULE_BYTES, digest_bytes};
 use ptxfarm_split::Layout;
 use ptxfarm_store::{Key, Packed};
 use ptxfarm_toolchain::install::{LICENCE_URL, Parts};
@@ -47,7 +47,7 @@ impl Worker {
         block_in_place(|| match result {
             Ok(entries) => {
                 let result = |(key, entry): (Key, Bytes)| {
-                    let key = Bytes::copy_from_slice(key.as_bytes());
+                    let key = digest_bytes(&key);
                     (Event::Result(JobResult { job, key }), Packed::new(&entry).0)
                 };
                 entries.into_iter().map(result).chain([end(None, Bytes::new())]).collect()

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
+use ptxfarm_proto::digest_bytes;
 use ptxfarm_proto::farm::{Entry, Missing, Toolchain, build_event::Event};
 use ptxfarm_store::{Key, Packed};
 use tokio::sync::mpsc;
@@ -66,7 +67,7 @@ impl Board {
         }
         session.active = Instant::now();
         let toolchain = &session.caller.toolchain;
-        let keys = keys.iter().map(|key| Bytes::copy_from_slice(key.as_bytes())).collect();
+        let keys = keys.iter().map(digest_bytes).collect();
         let slots = self.fleet.slots_for(toolchain).clamp(1, u32::MAX.into()) as u32;
         session.notify(Ok((Event::Missing(Missing { keys, slots }), Bytes::new())));
     }
@@ -80,8 +81,7 @@ impl Board {
     pub(crate) fn resolve(&mut self, key: Key, Packed(blob): &Packed, author: Option<SessionId>) {
         for id in self.wants.remove(&key).into_iter().flat_map(|want| want.waiters) {
             let Some(session) = self.sessions.get_mut(&id) else { continue };
-            let entry =
-                Entry { key: Bytes::copy_from_slice(key.as_bytes()), compiled: author == Some(id) };
+            let entry = Entry { key: digest_bytes(&key), compiled: author == Some(id) };
             session.notify(Ok((Event::Entry(entry), blob.clone())));
             session.active = Instant::now();
             session.keys.remove(&key);

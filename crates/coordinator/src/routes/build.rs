@@ -8,7 +8,7 @@ use futures::Stream;
 use ptxfarm_proto::farm::{
     self as wire, BuildEvent, BuildRequest, Empty, Entry, build_event, build_request,
 };
-use ptxfarm_proto::{Gatherer, digest, spread};
+use ptxfarm_proto::{Gatherer, digest_bytes, digests, spread};
 use ptxfarm_store::{Key, Packed};
 use ptxfarm_toolchain::Options;
 use tokio::sync::mpsc;
@@ -98,7 +98,7 @@ async fn open<'a>(
     for keys in keys.chunks(LOOKUP_BATCH).filter(|_| !want.fresh) {
         for (key, Packed(blob)) in coordinator.vault.find(keys).await {
             lacking.remove(&key);
-            let entry = Entry { key: Bytes::copy_from_slice(key.as_bytes()), compiled: false };
+            let entry = Entry { key: digest_bytes(&key), compiled: false };
             send(events, build_event::Event::Entry(entry), blob).await;
         }
     }
@@ -170,8 +170,4 @@ async fn send(events: &Events, event: build_event::Event, payload: Bytes) {
         // If the client has gone, this whole task is about to be dropped.
         let _ = events.send(Ok(message)).await;
     }
-}
-
-fn digests(keys: &[Bytes]) -> Result<Vec<Key>, Status> {
-    keys.iter().map(|key| digest(key)).collect()
 }
