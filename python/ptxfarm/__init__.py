@@ -34,6 +34,7 @@ class RejectedError(Error):
 class Report(TypedDict):
     """What a call did, as in the file that PTXFARM_REPORT names."""
 
+    input: str
     target: str | None
     route: str
     reason: str | None
@@ -43,6 +44,9 @@ class Report(TypedDict):
     repairs: list[str]
     ptxas_seconds: float
     saved_seconds: float
+    farm: str | None
+    bucket: str | None
+    id: str
 
 
 @dataclass(frozen=True, repr=False)

@@ -20,7 +20,7 @@ class ModuleTest(unittest.TestCase):
         first = compile_verbosely(PTX)
         self.assertEqual(first.cubin, CUBIN)
         self.assertIn("entry function 'k1'", first.log)
-        self.assertLessEqual(ptxfarm.Report.__required_keys__, first.report.keys())
+        self.assertEqual(ptxfarm.Report.__required_keys__, first.report.keys())
         spellings: list[str | bytes] = [PTX, PTX.encode() + b"\0"]
         with multiprocessing.get_context("fork").Pool(2) as pool:
             for again in pool.map(compile_verbosely, spellings):
