@@ -41,8 +41,7 @@ impl Node {
 
     /// Kills it without warning.
     pub fn kill(&mut self) {
-        let _ = self.process.0.kill();
-        let _ = self.process.0.wait();
+        self.process.kill();
     }
 
     /// Kills it, and starts it again.
@@ -74,8 +73,7 @@ impl Farm {
         let program = machine.program().into();
         let mut coordinator = Node::start(machine, &format!("{args} --listen 127.0.0.1:0"));
         eventually("the coordinator listens", || {
-            let has_exited = coordinator.process.0.try_wait().expect("our child").is_some();
-            assert!(!has_exited, "{}", coordinator.machine.read("node.log"));
+            assert!(!coordinator.process.has_exited(), "{}", coordinator.machine.read("node.log"));
             coordinator.machine.read("node.out").contains('\n')
         });
         let url = coordinator.machine.read("node.out").lines().next().expect("a line").to_owned();
@@ -105,8 +103,7 @@ impl Farm {
         machine.write("worker.toml", config);
         let mut node = Node::start(machine, &format!("worker --config worker.toml --name {name}"));
         eventually("the worker joins", || {
-            let has_exited = node.process.0.try_wait().expect("our child").is_some();
-            assert!(!has_exited, "{}", node.machine.read("node.log"));
+            assert!(!node.process.has_exited(), "{}", node.machine.read("node.log"));
             node.machine.read("node.log").contains("joined the farm")
         });
         node

@@ -1,6 +1,7 @@
 //! Real toolchains and shared fixtures for tests and benchmarks. Everything here panics on failure.
 
 mod callers;
+mod damage;
 mod farm;
 mod generated;
 mod machine;
@@ -13,13 +14,14 @@ mod web;
 mod workshop;
 
 pub use callers::{Reach, c_caller, python_caller};
+pub use damage::Damage;
 pub use farm::{Farm, Node};
 pub use generated::{Generated, Recipe};
 pub use machine::{Answer, Machine};
 pub use process::{Running, checked, eventually, free_ports, is_alive, signal};
 pub use s3::S3;
 pub use samples::{edit_one_kernel, feature_ptx, small_kernels};
-pub use stand_ins::{DriverCall, built_once, driver_calls, stand_in_libraries};
+pub use stand_ins::{DriverCall, built_once, stand_in_libraries};
 pub use tools::{corpus, cuobjdump, downloads, from_conda, nvcc, ptxas, workspace};
 pub use web::{Browser, curl};
 pub use workshop::Workshop;

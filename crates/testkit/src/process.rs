@@ -56,16 +56,26 @@ impl Running {
         Self(command.spawn().unwrap_or_else(|error| panic!("{command:?}: {error}")))
     }
 
+    /// Whether the child has ended.
+    pub fn has_exited(&mut self) -> bool {
+        self.0.try_wait().expect("our child").is_some()
+    }
+
+    /// Kills the child without warning, and waits until it is gone.
+    pub fn kill(&mut self) {
+        let _ = self.0.kill();
+        let _ = self.0.wait();
+    }
+
     /// Waits for the child, and says whether it succeeded.
     pub fn succeeds(mut self) -> bool {
-        eventually("the child exits", || self.0.try_wait().expect("our child").is_some());
+        eventually("the child exits", || self.has_exited());
         self.0.wait().expect("our child").success()
     }
 }
 
 impl Drop for Running {
     fn drop(&mut self) {
-        let _ = self.0.kill();
-        let _ = self.0.wait();
+        self.kill();
     }
 }

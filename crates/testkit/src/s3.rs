@@ -73,8 +73,7 @@ impl S3 {
 
         let files = format!("http://127.0.0.1:{filer}/buckets/bucket");
         eventually("SeaweedFS takes files", || {
-            let has_exited = server.0.try_wait().expect("our child").is_some();
-            assert!(!has_exited, "{:?}", std::fs::read_to_string(&log));
+            assert!(!server.has_exited(), "{:?}", std::fs::read_to_string(&log));
             [filer, s3].iter().all(|&port| TcpStream::connect(("127.0.0.1", port)).is_ok())
                 && curl(&format!("{files}/ready"), &["-XPUT", "--data", "yes"]).0 == 201
         });
@@ -141,8 +140,7 @@ impl S3 {
 
     /// Kills the server without warning.
     pub fn kill(&mut self) {
-        let _ = self.server.0.kill();
-        let _ = self.server.0.wait();
+        self.server.kill();
     }
 }
 

@@ -63,7 +63,7 @@ pub fn built_once(name: &str, inputs: impl Hash, build: impl FnOnce(&Path)) -> P
 }
 
 /// The calls recorded in `folder`, oldest first.
-pub fn driver_calls(folder: &Path) -> Vec<DriverCall> {
+fn driver_calls(folder: &Path) -> Vec<DriverCall> {
     let call = |line: &str| {
         let mut words = line.split(' ');
         let function = words.next()?.into();

@@ -29,8 +29,7 @@ pub fn check(machine: &Machine) -> Result<&'static str> {
         run_tool(machine, tool("kubectl"), &format!("{access} {args}"))
     };
     eventually("the API server is ready", || {
-        let is_running = |server: &mut Running| matches!(server.0.try_wait(), Ok(None));
-        assert!(servers.iter_mut().all(is_running), "{}", machine.read("servers.log"));
+        assert!(!servers.iter_mut().any(Running::has_exited), "{}", machine.read("servers.log"));
         kubectl("get --raw /readyz").is_ok()
     });
 
