@@ -6,11 +6,12 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use bytes::Bytes;
-use ptxfarm_model::{Call, Mode, Outcome, Priority, Progress, Report};
+use ptxfarm_model::{Call, Mode, Outcome, Priority, Progress};
 use ptxfarm_toolchain::find::{self, NotFound};
 use ptxfarm_toolchain::{CommandLine, TUNING_VARIABLES};
 
-use crate::{Context, Daemon, Error, stat_sources};
+use crate::input::stat_sources;
+use crate::{Context, Daemon, Error};
 
 /// The daemon's way to an answer, and the real ptxas for when there is none.
 pub struct Assembler<'a> {
@@ -49,15 +50,9 @@ impl<'a> Assembler<'a> {
         }
     }
 
-    /// The daemon's answer to `line`, or why there is none.
-    pub async fn ask_daemon(
-        &mut self,
-        line: &CommandLine,
-        label: &Path,
-        ptx: &Bytes,
-        progress: impl Fn(Progress),
-    ) -> Result<Outcome, String> {
-        let call = Call {
+    /// `line` under the settings in force.
+    pub fn call(&self, line: &CommandLine, label: &Path, ptx: &[u8]) -> Call {
+        Call {
             label: label.display().to_string(),
             options: line.options.clone(),
             file_names: line.file_names(),
@@ -66,7 +61,21 @@ impl<'a> Assembler<'a> {
             priority: self.priority,
             farm: self.context.config.farm(),
             bucket: self.context.config.bucket.clone(),
-        };
+        }
+    }
+
+    /// The daemon's answer to `line`, or why there is none.
+    pub async fn ask_daemon(
+        &mut self,
+        line: &CommandLine,
+        label: &Path,
+        ptx: &Bytes,
+        progress: impl Fn(Progress),
+    ) -> Result<Outcome, String> {
+        if let Some(reason) = self.why_bypassed() {
+            return Err(reason);
+        }
+        let call = self.call(line, label, ptx);
         loop {
             match self.daemon.compile(&self.ptxas, &call, ptx, &progress).await {
                 Err(Error::LeadsBack(why)) => {
@@ -96,10 +105,5 @@ impl<'a> Assembler<'a> {
         let _ = io::stderr().write_all(&messages);
         self.context.report(&outcome.report);
         Ok(())
-    }
-
-    /// Records a call that is about to be handed to the real ptxas.
-    pub fn report_passthrough(&self, report: &Report) {
-        self.context.report_passthrough(report);
     }
 }

@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 
 use ptxfarm_home::{Config, ConfigError, Home, append_json_line};
 use ptxfarm_model::{Mode, Record, Report};
+use ptxfarm_toolchain::CommandLine;
 use ptxfarm_toolchain::find::{self, NotFound};
 
 use crate::Daemon;
@@ -45,6 +46,18 @@ impl Context {
     /// The programs that may be the real ptxas, best first.
     pub fn ptxas_candidates(&self) -> Result<impl Iterator<Item = PathBuf> + use<>, NotFound> {
         find::candidates(self.config.ptxas.as_deref().map(Path::as_os_str), &self.home.shelf())
+    }
+
+    /// Records that `line` is left to the real ptxas, and returns the report of that.
+    pub fn pass_through(&self, line: &CommandLine, label: &Path, reason: String) -> Report {
+        let report = Report {
+            input: label.display().to_string(),
+            target: line.options.target().map(String::from),
+            reason: Some(reason),
+            ..Report::default()
+        };
+        self.report_passthrough(&report);
+        report
     }
 
     /// Records a call that the daemon has not seen.

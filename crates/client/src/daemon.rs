@@ -11,10 +11,7 @@ use ptxfarm_model::{Call, Outcome, Progress};
 use ptxfarm_proto::daemon::daemon_client::DaemonClient;
 use ptxfarm_proto::daemon::reply::Event;
 use ptxfarm_proto::daemon::{self as wire, Empty, Reply};
-pub use ptxfarm_proto::daemon::{
-    CacheStatsReply as CacheStats, VerifyCacheReply as CacheVerification,
-};
-use ptxfarm_proto::{FRAME_BYTES, Reassembly, WINDOW_BYTES, pieces};
+use ptxfarm_proto::{FRAME_BYTES, Reassembly, WINDOW_BYTES, digest_bytes, pieces};
 use ptxfarm_toolchain::Fingerprint;
 use tonic::Streaming;
 use tonic::transport::{Channel, Endpoint};
@@ -68,7 +65,7 @@ impl Daemon {
     ) -> Result<Outcome, Error> {
         let mut daemon = self.connect().await?;
         if ptx.len() > SEND_UNASKED_BYTES {
-            let digest = Bytes::copy_from_slice(blake3::hash(ptx).as_bytes());
+            let digest = digest_bytes(&blake3::hash(ptx));
             let replies = daemon.lookup(wire::LookupRequest { call: Some(call.clone()), digest });
             if let Some(hit) = outcome(replies.await?.into_inner(), progress).await? {
                 return Ok(hit);
@@ -82,13 +79,19 @@ impl Daemon {
         answer.ok_or_else(|| Error::Unavailable("it hung up".into()))
     }
 
+    /// Starts the daemon if none runs, and waits until it answers.
+    pub async fn start(&self) -> Result<(), Error> {
+        self.connect().await?.ping(Empty {}).await?;
+        Ok(())
+    }
+
     /// What the store holds.
-    pub async fn cache_stats(&self) -> Result<CacheStats, Error> {
+    pub async fn cache_stats(&self) -> Result<wire::CacheStatsReply, Error> {
         Ok(self.connect().await?.cache_stats(Empty {}).await?.into_inner())
     }
 
     /// Reads everything in the store, and drops what is damaged.
-    pub async fn verify_cache(&self) -> Result<CacheVerification, Error> {
+    pub async fn verify_cache(&self) -> Result<wire::VerifyCacheReply, Error> {
         Ok(self.connect().await?.verify_cache(Empty {}).await?.into_inner())
     }
 

@@ -9,8 +9,7 @@
 //! # Ok::<_, Box<dyn std::error::Error>>(())
 //! ```
 //!
-//! Programs need only [`Client`] and the types that its methods name. With the `cudarc` feature it
-//! also loads modules into a CUDA context. The rest is what the `ptxfarm` command is built from.
+//! With the `cudarc` feature, a [`Client`] also loads modules into a CUDA context.
 
 mod artifacts;
 mod assembler;
@@ -21,13 +20,18 @@ mod input;
 mod jit;
 mod launch;
 
-pub use artifacts::Artifacts;
-pub use assembler::Assembler;
-pub use context::{Context, daemon_of};
-pub use daemon::{CacheStats, CacheVerification, Daemon};
-pub use error::Error;
-pub use input::{read_module, stat_sources};
 #[cfg(feature = "cudarc")]
 pub use jit::cuda::{self, Loaded};
 pub use jit::{Client, CompileError, Compiled, Device, Module, Target};
 pub use ptxfarm_model::{Report, Route};
+
+// What the `ptxfarm` command is built from. Any release may change it.
+#[doc(hidden)]
+pub use self::{
+    artifacts::Artifacts,
+    assembler::Assembler,
+    context::{Context, daemon_of},
+    daemon::Daemon,
+    error::Error,
+    input::read_module,
+};

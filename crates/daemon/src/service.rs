@@ -162,6 +162,11 @@ impl daemon_server::Daemon for Service {
         self.with_store(|store| store.clear().map(|()| Empty {}))
     }
 
+    async fn ping(&self, _: Request<Empty>) -> Answer<Empty> {
+        let _visit = self.lifetime.visit();
+        Ok(Response::new(Empty {}))
+    }
+
     async fn stop(&self, _: Request<Empty>) -> Answer<Empty> {
         self.lifetime.stop.cancel();
         Ok(Response::new(Empty {}))

@@ -43,10 +43,7 @@ impl Batch {
             let share = (ptx.len() as f64 * done as f64 / total.max(1) as f64) as u64;
             self.bar.inc(share.saturating_sub(shown.replace(share.max(shown.get()))));
         };
-        let answer = match assembler.why_bypassed() {
-            Some(reason) => Err(reason),
-            None => assembler.ask_daemon(line, label, ptx, show).await,
-        };
+        let answer = assembler.ask_daemon(line, label, ptx, show).await;
         show(Progress { done: 1, total: 1 });
         answer
     }

@@ -1,7 +1,7 @@
 //! Values as people read them.
 
 use comfy_table::{Row, Table, presets};
-use ptxfarm_model::Totals;
+use ptxfarm_model::{Report, Route, Totals};
 
 /// A table with no rules, which reads the same in a log.
 pub fn table(header: impl Into<Row>) -> Table {
@@ -21,6 +21,23 @@ pub fn seconds(seconds: f64) -> String {
 
 pub fn count(number: u64, noun: &str) -> String {
     format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
+}
+
+/// One line on what a call did.
+pub fn summary(report: &Report) -> String {
+    let kernels = count(report.kernels, "kernel");
+    let (spent, saved) = (seconds(report.ptxas_seconds), seconds(report.saved_seconds));
+    let route = report.route;
+    match route {
+        Route::Passthrough => format!("{route}: handed to the real ptxas"),
+        Route::Hit => format!("{route}: {kernels} cached, {saved} of ptxas saved"),
+        Route::Split | Route::Whole => {
+            format!(
+                "{route}: {} of {kernels} compiled, {spent} of ptxas spent, {saved} saved",
+                report.compiled
+            )
+        }
+    }
 }
 
 /// What some calls did, in a line.

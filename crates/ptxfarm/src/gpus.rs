@@ -4,14 +4,13 @@ use std::collections::BTreeSet;
 use std::str::FromStr;
 
 use anyhow::{Context as _, Result, bail, ensure};
-use ptxfarm_client::{Device, Module};
+use ptxfarm_client::{Context, Device, Module};
 use ptxfarm_gpu::LoadError;
 use ptxfarm_image::fatbin::Arch;
 use ptxfarm_toolchain::CommandLine;
 
-use crate::commands::farm::Address;
-use crate::context::Context;
 use crate::display::inert;
+use crate::farm::Address;
 
 /// A word of `--arch`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

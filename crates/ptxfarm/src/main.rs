@@ -1,12 +1,15 @@
 //! The `ptxfarm` command: parse, call, print.
 
 mod batch;
+mod child;
 mod commands;
-mod context;
 mod display;
+mod farm;
 mod gpus;
 mod logging;
 mod rescue;
+mod runtime;
+mod signals;
 
 use std::ffi::OsString;
 use std::path::Path;

@@ -6,18 +6,17 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
 use bytes::Bytes;
-use ptxfarm_client::stat_sources;
-use ptxfarm_model::{Call, Mode, Outcome, Priority, RepairLevel, Settings};
+use ptxfarm_model::{Call, Mode, Outcome, RepairLevel, Settings};
 use ptxfarm_toolchain::CommandLine;
 
-use crate::context::serve;
+use crate::runtime::serve;
 
 /// A module that may yet need repair.
 pub struct Rescue {
     pub line: CommandLine,
     pub name: PathBuf,
     pub ptx: Bytes,
-    pub repair: RepairLevel,
+    pub call: Call,
 }
 
 pub enum Ending {
@@ -31,7 +30,7 @@ impl Rescue {
     /// Runs `ptxas`, and repairs what it refuses. Nothing if repair is ruled out, or if ptxas does
     /// not exit by itself: the caller should then just become ptxas.
     pub fn run(&self, ptxas: &mut Command) -> Option<Ending> {
-        if self.repair == RepairLevel::Off || self.line.options.check_only() {
+        if self.call.settings.repair == RepairLevel::Off || self.line.options.check_only() {
             return None;
         }
         let first = ptxas.stdout(Stdio::inherit()).stderr(Stdio::piped()).output().ok()?;
@@ -48,16 +47,8 @@ impl Rescue {
     }
 
     fn repair(&self, ptxas: &Path) -> Option<Outcome> {
-        let call = Call {
-            label: self.name.display().to_string(),
-            options: self.line.options.clone(),
-            file_names: self.line.file_names(),
-            sources: stat_sources(&self.ptx),
-            settings: Settings { mode: Mode::Whole, repair: self.repair, verify: None },
-            priority: Priority::Build,
-            farm: None,
-            bucket: None,
-        };
+        let settings = Settings { mode: Mode::Whole, verify: None, ..self.call.settings };
+        let call = Call { settings, farm: None, bucket: None, ..self.call.clone() };
         let scratch = tempfile::tempdir().ok()?;
         serve(ptxfarm_daemon::compile_alone(ptxas, call, self.ptx.clone(), scratch.path())).ok()?
     }

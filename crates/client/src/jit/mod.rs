@@ -8,7 +8,7 @@ mod thread;
 mod toolchains;
 
 use std::io;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use bytes::Bytes;
@@ -70,9 +70,6 @@ pub enum CompileError {
 }
 
 impl Client {
-    /// The variable that names the `ptxfarm` to start as the daemon.
-    pub const PROGRAM_VARIABLE: &str = "PTXFARM_PROGRAM";
-
     /// A client with the settings that `ptxfarm` would have here. The daemon is started from
     /// `PTXFARM_PROGRAM`, or else from the `ptxfarm` on PATH.
     pub fn from_env() -> Self {
@@ -81,11 +78,12 @@ impl Client {
 
     /// As [`Client::from_env`], for a program that brings its own `ptxfarm`.
     pub fn from_env_or(program: impl Into<PathBuf>) -> Self {
-        let named = std::env::var_os(Self::PROGRAM_VARIABLE).filter(|path| !path.is_empty());
+        let named = std::env::var_os("PTXFARM_PROGRAM").filter(|path| !path.is_empty());
         Self::new(Context::load_or_bypass(), named.map_or_else(|| program.into(), PathBuf::from))
     }
 
     /// A client with these settings, whose daemon is started from `program`.
+    #[doc(hidden)]
     pub fn new(context: Context, program: PathBuf) -> Self {
         Self { daemon: Daemon::new(context.home.clone(), program), context: Arc::new(context) }
     }
@@ -125,7 +123,7 @@ impl Client {
         }
         Err(too_old.unwrap_or_else(|| {
             let error = CompileError::NoPtxasForDriver(device.driver_release());
-            self.context.report_passthrough(&passthrough(module, &line, error.to_string()));
+            self.context.pass_through(&line, module.name.as_ref(), error.to_string());
             error
         }))
     }
@@ -138,18 +136,14 @@ impl Client {
     ) -> Result<Compiled, CompileError> {
         let mut assembler =
             Assembler::among(&self.context, self.daemon.clone(), Priority::Jit, candidates)?;
-        let answer = match assembler.why_bypassed() {
-            Some(reason) => Err(reason),
-            None => assembler.ask_daemon(line, Path::new(&module.name), &module.ptx, |_| {}).await,
-        };
+        let answer = assembler.ask_daemon(line, module.name.as_ref(), &module.ptx, |_| {}).await;
         let (output, report, notices) = match answer {
             Ok(outcome) => {
                 self.context.report(&outcome.report);
                 (outcome.output, outcome.report, outcome.notices)
             }
             Err(reason) => {
-                let report = passthrough(module, line, reason);
-                self.context.report_passthrough(&report);
+                let report = self.context.pass_through(line, module.name.as_ref(), reason);
                 (direct::run(assembler.real_ptxas(), line, &module.ptx)?, report, Vec::new())
             }
         };
@@ -161,14 +155,5 @@ impl Client {
             }
             None => Err(CompileError::Rejected(log + &notices.join("\n"))),
         }
-    }
-}
-
-fn passthrough(module: &Module, line: &CommandLine, reason: String) -> Report {
-    Report {
-        input: module.name.clone(),
-        target: line.options.target().map(String::from),
-        reason: Some(reason),
-        ..Report::default()
     }
 }

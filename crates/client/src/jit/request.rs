@@ -61,6 +61,7 @@ impl Module {
     }
 
     /// The call of ptxas that compiles this module for `target`.
+    #[doc(hidden)]
     pub fn command_line(&self, target: &Target) -> Result<CommandLine, CompileError> {
         let arch = match target {
             Target::Arch(arch) => arch.clone(),

@@ -4,10 +4,11 @@ use std::io::{self, Write};
 
 use anyhow::Result;
 use bytesize::ByteSize;
-use ptxfarm_client::CacheStats;
+use ptxfarm_client::Context;
+use ptxfarm_proto::daemon::CacheStatsReply;
 
-use super::farm::Address;
-use crate::context::{Context, block_on};
+use crate::farm::Address;
+use crate::runtime::block_on;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -60,7 +61,7 @@ pub fn run(args: &Args) -> Result<()> {
     Ok(writeln!(io::stdout(), "{text}")?)
 }
 
-fn as_text(stats: &CacheStats) -> String {
+fn as_text(stats: &CacheStatsReply) -> String {
     format!(
         "Store    {} (format {})\nEntries  {}, {} compressed\nOn disk  {} of {}",
         stats.folder,

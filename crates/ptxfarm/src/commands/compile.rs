@@ -7,16 +7,16 @@ use std::process::ExitCode;
 
 use anyhow::{Context as _, Result, bail, ensure};
 use futures::{StreamExt, TryStreamExt, stream};
-use ptxfarm_client::{Assembler, Module, read_module};
+use ptxfarm_client::{Assembler, Context, Module, read_module};
 use ptxfarm_image::fatbin::{self, Image};
 use ptxfarm_model::Report;
 use ptxfarm_ptx::{ItemKind, outline};
 use ptxfarm_toolchain::{CommandLine, Input, Options};
 
-use super::explain::summary;
 use crate::batch::{AT_ONCE, Batch};
-use crate::context::{Context, block_on};
+use crate::display::summary;
 use crate::gpus::{Target, call_on, load_check};
+use crate::runtime::block_on;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -157,26 +157,18 @@ async fn compile(context: &Context, task: &Task<'_>, batch: &Batch) -> Result<Op
                 assembler.deliver(&outcome, &task.line, task.file)?;
                 (outcome.output.succeeded(), outcome.report)
             }
-            Err(reason) => pass_through(&assembler, task, reason)?,
+            Err(reason) => {
+                let report = context.pass_through(&task.line, task.file, reason);
+                let mut ptxas = assembler.real_ptxas();
+                ptxas.args(task.line.options.arguments()).arg(task.file);
+                (ptxas.arg("-o").arg(task.line.output_path()).status()?.success(), report)
+            }
         };
         if succeeded {
             writeln!(io::stdout(), "{task}  {}", summary(&report))?;
         }
         Ok(succeeded.then_some(report))
     })
-}
-
-fn pass_through(assembler: &Assembler, task: &Task, reason: String) -> Result<(bool, Report)> {
-    let report = Report {
-        input: task.file.display().to_string(),
-        target: Some(task.arch.clone()),
-        reason: Some(reason),
-        ..Report::default()
-    };
-    assembler.report_passthrough(&report);
-    let mut ptxas = assembler.real_ptxas();
-    ptxas.args(task.line.options.arguments()).arg(task.file).arg("-o").arg(task.line.output_path());
-    Ok((ptxas.status()?.success(), report))
 }
 
 fn loads(context: &Context, task: &Task) -> Result<bool> {

@@ -5,9 +5,10 @@ use std::os::fd::AsFd;
 use std::os::unix::net::UnixListener;
 
 use anyhow::{Context as _, Result};
+use ptxfarm_client::{Context, daemon_of};
 use ptxfarm_home::{Config, Home};
 
-use crate::context::{Context, block_on, daemon_of, serve};
+use crate::runtime::{block_on, serve};
 
 /// A log that has grown past this is set aside, in place of the one before it.
 const MAX_LOG_BYTES: i64 = 4 << 20;
@@ -44,9 +45,7 @@ fn send_stderr_to_log(home: &Home) -> io::Result<()> {
 }
 
 pub fn start() -> Result<()> {
-    // Any answer shows that it runs.
-    block_on(Context::load()?.daemon().cache_stats())??;
-    Ok(())
+    Ok(block_on(Context::load()?.daemon().start())??)
 }
 
 pub fn stop() -> Result<()> {

@@ -1,19 +1,19 @@
 //! `ptxfarm doctor`: each link from this machine to a worker, tried in turn.
 
 use std::io::{self, Write};
-use std::path::Path;
 use std::process::ExitCode;
 
 use anyhow::{Context as _, Result, anyhow, bail, ensure};
 use ptxfarm_bucket::{Area, Bucket};
+use ptxfarm_client::Context;
 use ptxfarm_model::{BucketSettings, FarmAddress, Mode};
 use ptxfarm_proto::farm::{self as wire, FarmStatus};
 use ptxfarm_toolchain::{TUNING_VARIABLES, Toolchain, find};
 use ptxfarm_uplink::{FarmError, Operator};
 
-use super::farm::Address;
-use crate::context::{Context, block_on, serve};
 use crate::display::{count, inert};
+use crate::farm::Address;
+use crate::runtime::{block_on, serve};
 
 #[derive(Default)]
 struct Checklist {
@@ -60,11 +60,8 @@ fn settings() -> Result<(Context, String)> {
 }
 
 fn toolchain(context: &Context) -> Result<(Toolchain, String)> {
-    let mut candidates = find::candidates(
-        context.config.ptxas.as_deref().map(Path::as_os_str),
-        &context.home.shelf(),
-    )?;
-    let toolchain = candidates
+    let toolchain = context
+        .ptxas_candidates()?
         .find_map(|path| Toolchain::identify(&path).ok())
         .ok_or(find::NotFound::Anywhere)?;
     let found = format!(

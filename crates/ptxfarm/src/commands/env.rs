@@ -4,10 +4,8 @@ use std::io::{self, Write};
 use std::os::unix::ffi::OsStrExt;
 
 use anyhow::{Result, ensure};
-use ptxfarm_client::Assembler;
+use ptxfarm_client::{Assembler, Context};
 use ptxfarm_setup::Environment;
-
-use crate::context::Context;
 
 #[derive(clap::Args)]
 pub struct Args {

@@ -5,10 +5,10 @@ use std::time::SystemTime;
 
 use anyhow::Result;
 use ptxfarm_home::Home;
-use ptxfarm_model::{Record, Report, Route};
+use ptxfarm_model::Record;
 use ptxfarm_ptx::demangled;
 
-use crate::display::{count, inert, seconds};
+use crate::display::{count, inert, seconds, summary};
 
 /// Template instantiations run to thousands of characters; `--json` has them whole.
 const MAX_NAME_CHARS: usize = 160;
@@ -78,21 +78,4 @@ fn describe(out: &mut impl Write, record: &Record, kernels: usize) -> io::Result
         writeln!(out, "  {:>8}  {:<19}  {name}", seconds(kernel.seconds), kernel.cause)?;
     }
     writeln!(out)
-}
-
-/// One line on what a call did.
-pub fn summary(report: &Report) -> String {
-    let kernels = count(report.kernels, "kernel");
-    let (spent, saved) = (seconds(report.ptxas_seconds), seconds(report.saved_seconds));
-    let route = report.route;
-    match route {
-        Route::Passthrough => format!("{route}: handed to the real ptxas"),
-        Route::Hit => format!("{route}: {kernels} cached, {saved} of ptxas saved"),
-        Route::Split | Route::Whole => {
-            format!(
-                "{route}: {} of {kernels} compiled, {spent} of ptxas spent, {saved} saved",
-                report.compiled
-            )
-        }
-    }
 }

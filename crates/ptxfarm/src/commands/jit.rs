@@ -6,11 +6,9 @@
 use std::io::{self, Read, Write};
 
 use anyhow::Result;
-use ptxfarm_client::{Client, Device, Module};
+use ptxfarm_client::{Client, Context, Device, Module};
 use ptxfarm_image::fatbin;
 use ptxfarm_toolchain::CommandLine;
-
-use crate::context::Context;
 
 /// The most PTX to unpack from a fatbin.
 pub const MAX_PTX_BYTES: u64 = 2 << 30;

@@ -4,18 +4,15 @@ use std::ffi::OsString;
 use std::io::{self, Write};
 use std::num::{NonZeroU16, NonZeroUsize};
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::process::ExitStatusExt;
-use std::process::{Command, ExitCode, ExitStatus};
+use std::process::{ExitCode, ExitStatus};
 
 use anyhow::{Context as _, Result};
 use bytesize::ByteSize;
 use ptxfarm_home::Home;
 use ptxfarm_image::link::{Driver, Link, Script};
 use ptxfarm_image::sycl::Settings;
-use rustix::process::{Pid, Signal, kill_process};
-use tokio::signal::unix::{SignalKind, signal};
 
-use crate::context::block_on;
+use crate::child;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -66,14 +63,22 @@ impl Jobs {
 }
 
 pub fn run(args: &Args) -> Result<ExitCode> {
-    // The script should outlive the link: CMake relinks whenever a file that ld read is gone.
-    let lasting = || anyhow::Ok(Script::install(&Home::from_env()?.path().join("link"))?);
     if let Some(driver) = args.print_flags {
-        print_flags(&lasting()?, driver)?;
+        print_flags(&lasting_script()?, driver)?;
         return Ok(ExitCode::SUCCESS);
     }
+    link(args).map(child::end_as)
+}
+
+/// The script should outlive the link: CMake relinks whenever a file that ld read is gone.
+fn lasting_script() -> Result<Script> {
+    Ok(Script::install(&Home::from_env()?.path().join("link"))?)
+}
+
+/// Its temporary files, which may be gigabytes of shards, are gone when it returns.
+fn link(args: &Args) -> Result<ExitStatus> {
     let scratch;
-    let script = match lasting() {
+    let script = match lasting_script() {
         Ok(script) => script,
         Err(_) => {
             scratch = tempfile::tempdir()?;
@@ -87,13 +92,12 @@ pub fn run(args: &Args) -> Result<ExitCode> {
         verbose: args.verbose,
     };
     let link = Link::prepare(&args.command, &script, &std::env::current_exe()?, settings)?;
-    let status = block_on(run_to_the_end(link.command()))?
+    let status = child::run(link.command())
         .with_context(|| format!("cannot run {}", args.command[0].display()))?;
     if let Some(unsplit) = link.unsplit(status.success()) {
         eprintln!("ptxfarm: warning: {unsplit}");
     }
-    let code = status.code().or(status.signal().map(|signal| 128 + signal));
-    Ok(ExitCode::from(code.unwrap_or(1) as u8))
+    Ok(status)
 }
 
 fn print_flags(script: &Script, driver: FlagsFor) -> Result<()> {
@@ -104,21 +108,4 @@ fn print_flags(script: &Script, driver: FlagsFor) -> Result<()> {
     })?;
     let lines: Vec<_> = flags.iter().flat_map(|flag| [flag.as_bytes(), b"\n"]).collect();
     Ok(io::stdout().write_all(&lines.concat())?)
-}
-
-/// Hands signals on instead of dying of them, so that gigabytes of shards are always removed.
-async fn run_to_the_end(command: Command) -> io::Result<ExitStatus> {
-    let mut interrupt = signal(SignalKind::interrupt())?;
-    let mut terminate = signal(SignalKind::terminate())?;
-    let mut child = tokio::process::Command::from(command).spawn()?;
-    loop {
-        let received = tokio::select! {
-            status = child.wait() => return status,
-            _ = interrupt.recv() => Signal::INT,
-            _ = terminate.recv() => Signal::TERM,
-        };
-        if let Some(pid) = child.id().and_then(|id| Pid::from_raw(id as i32)) {
-            kill_process(pid, received).ok();
-        }
-    }
 }

@@ -2,25 +2,27 @@
 
 mod cache;
 mod compile;
+mod coordinator;
 mod daemon;
 mod doctor;
+mod drain;
 mod env;
 mod explain;
-pub mod farm;
 mod init;
 mod jit;
+mod jobs;
 mod link;
 mod manual;
 mod pack;
 pub mod ptxas;
 mod repair;
 mod run;
-mod serve;
 mod shim;
 mod size;
 mod status;
 mod toolchain;
 mod warm;
+mod worker;
 pub mod wrapper;
 
 use std::ffi::OsString;
@@ -65,19 +67,19 @@ pub enum Command {
     /// Make a farm's certificates, tokens and configuration files
     Init(init::Args),
     /// Serve a farm's shared store and queue
-    Coordinator(serve::CoordinatorArgs),
+    Coordinator(coordinator::Args),
     /// Compile for a farm
-    Worker(serve::WorkerArgs),
+    Worker(worker::Args),
     /// Show the farm's nodes, load, queue and savings
     Status(status::Args),
     /// List the farm's running and queued jobs
-    Jobs(farm::JobsArgs),
+    Jobs(jobs::Args),
     /// Let a node finish its jobs and give it no more
-    Drain(farm::NodeArgs),
+    Drain(drain::Args),
     /// Give a drained node jobs again
-    Resume(farm::NodeArgs),
+    Resume(drain::Args),
     /// Say why this machine is not using the farm, or the cache
-    Doctor(farm::Address),
+    Doctor(crate::farm::Address),
     /// Start this home's local daemon now, and not with the first call
     Start,
     /// Compile an image for the hook of `run --jit`
@@ -117,12 +119,12 @@ impl Command {
             Self::Cache(args) => cache::run(&args)?,
             Self::Toolchain(command) => toolchain::run(command)?,
             Self::Init(args) => init::run(&args)?,
-            Self::Coordinator(args) => serve::coordinator(args)?,
-            Self::Worker(args) => serve::worker(args)?,
+            Self::Coordinator(args) => coordinator::run(args)?,
+            Self::Worker(args) => worker::run(args)?,
             Self::Status(args) => status::run(&args)?,
-            Self::Jobs(args) => farm::jobs(&args)?,
-            Self::Drain(args) => farm::set_draining(&args, true)?,
-            Self::Resume(args) => farm::set_draining(&args, false)?,
+            Self::Jobs(args) => jobs::run(&args)?,
+            Self::Drain(args) => drain::set_draining(&args, true)?,
+            Self::Resume(args) => drain::set_draining(&args, false)?,
             Self::Doctor(address) => return doctor::run(&address),
             Self::Start => daemon::start()?,
             Self::Jit(args) => jit::run(args)?,

@@ -9,14 +9,14 @@ use std::process::{Command, ExitCode};
 
 use anyhow::{Context as _, Result};
 use bytes::Bytes;
-use ptxfarm_client::{Assembler, read_module};
-use ptxfarm_model::{RepairLevel, Report};
+use ptxfarm_client::{Assembler, Context, read_module};
+use ptxfarm_model::Report;
 use ptxfarm_toolchain::find::{LEADS_BACK_STATUS, UNDER_DAEMON};
 use ptxfarm_toolchain::{CommandLine, Input};
 use rustix::fs::{MemfdFlags, memfd_create};
 
-use crate::context::{Context, block_on};
 use crate::rescue::{Ending, Rescue};
+use crate::runtime::block_on;
 
 pub fn run(args: &[OsString]) -> Result<ExitCode> {
     run_as(None, args)
@@ -32,19 +32,21 @@ pub fn run_as(ptxas: Option<PathBuf>, args: &[OsString]) -> Result<ExitCode> {
         ptxas.as_ref().and_then(|ptxas| ptxas.file_name()?.to_str()).unwrap_or("ptxas").into();
     context.config.ptxas = ptxas.or(context.config.ptxas);
     let mut call = DropIn {
+        context: &context,
         assembler: Assembler::new(&context)?,
         name,
         report: Report::default(),
         stdin: None,
         rescue: None,
     };
-    match call.through_daemon(args, context.config.repair) {
+    match call.through_daemon(args) {
         Ok(status) => Ok(status.into()),
         Err(reason) => call.pass_through(args, reason),
     }
 }
 
 struct DropIn<'a> {
+    context: &'a Context,
     assembler: Assembler<'a>,
     /// What ptxas calls itself in its messages and, from 13.0 on, in the cubin.
     name: String,
@@ -58,7 +60,7 @@ struct DropIn<'a> {
 
 impl DropIn<'_> {
     /// ptxas's exit status, or why ptxas has to be run after all.
-    fn through_daemon(&mut self, args: &[OsString], repair: RepairLevel) -> Result<u8, String> {
+    fn through_daemon(&mut self, args: &[OsString]) -> Result<u8, String> {
         let mut line = CommandLine::parse(args).map_err(|error| error.to_string())?;
         line.options.set_program_name(&self.name);
         let name = match &line.input {
@@ -74,7 +76,8 @@ impl DropIn<'_> {
         let ptx = self.read(&line.input).map_err(|error| error.to_string())?;
         let outcome = block_on(self.assembler.ask_daemon(&line, &name, &ptx, |_| {}));
         let outcome = outcome.map_err(|error| error.to_string()).flatten().inspect_err(|_| {
-            self.rescue = Some(Rescue { line: line.clone(), name: name.clone(), ptx, repair });
+            let call = self.assembler.call(&line, &name, &ptx);
+            self.rescue = Some(Rescue { line: line.clone(), name: name.clone(), ptx, call });
         })?;
         // ptxas quotes an option that it rejects as it was spelt, and we have respelt them.
         let unknown_option = format!("{} fatal   : Unknown option", line.options.program_name());
@@ -103,7 +106,7 @@ impl DropIn<'_> {
         if let Some(rescue) = &self.rescue {
             match rescue.run(&mut self.real_ptxas(args)?) {
                 Some(Ending::Plain(status)) => {
-                    self.assembler.report_passthrough(&report);
+                    self.context.report_passthrough(&report);
                     return Ok(status.into());
                 }
                 Some(Ending::Repair(mut outcome)) => {
@@ -114,7 +117,7 @@ impl DropIn<'_> {
                 None => {}
             }
         }
-        self.assembler.report_passthrough(&report);
+        self.context.report_passthrough(&report);
         let mut ptxas = self.real_ptxas(args)?;
         Err(ptxas.exec()).with_context(|| format!("cannot run {:?}", ptxas.get_program()))
     }

@@ -6,12 +6,11 @@ use std::process::ExitCode;
 
 use anyhow::{Context as _, Result, bail, ensure};
 use bstr::ByteSlice;
-use ptxfarm_client::Assembler;
+use ptxfarm_client::{Assembler, Context};
 use ptxfarm_model::RepairLevel;
 use ptxfarm_repair::{Mender, Setting, printable};
 use ptxfarm_toolchain::Fingerprint;
 
-use crate::context::Context;
 use crate::display::{count, inert};
 
 #[derive(clap::Args)]

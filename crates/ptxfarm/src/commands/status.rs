@@ -5,11 +5,11 @@ use std::time::Duration;
 
 use anyhow::Result;
 use bytesize::ByteSize;
+use ptxfarm_client::Context;
 use ptxfarm_proto::farm::{FarmStatus, WorkerStatus};
 
-use super::farm::Address;
-use crate::context::Context;
 use crate::display::{count, inert, seconds, table};
+use crate::farm::Address;
 
 const WATCH_INTERVAL: Duration = Duration::from_secs(2);
 const CLEAR_SCREEN: &str = "\x1b[H\x1b[2J";

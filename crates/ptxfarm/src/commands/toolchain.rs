@@ -1,13 +1,12 @@
 //! `ptxfarm toolchain`.
 
 use std::io::{self, Write};
-use std::path::Path;
 
 use anyhow::{Result, ensure};
+use ptxfarm_client::Context;
+use ptxfarm_toolchain::Toolchain;
 use ptxfarm_toolchain::install::{LICENCE_URL, Parts, TESTED};
-use ptxfarm_toolchain::{Toolchain, find};
 
-use crate::context::Context;
 use crate::display::table;
 
 #[derive(clap::Subcommand)]
@@ -28,7 +27,7 @@ pub fn run(command: Command) -> Result<()> {
     let context = Context::load()?;
     match command {
         Command::Install { version, nvcc } => install(&context, &version, nvcc),
-        Command::List => list(&context),
+        Command::List => list(context),
     }
 }
 
@@ -41,11 +40,11 @@ fn install(context: &Context, version: &str, nvcc: bool) -> Result<()> {
     Ok(writeln!(io::stdout(), "{}", program.display())?)
 }
 
-fn list(context: &Context) -> Result<()> {
-    let (shelf, chosen) = (context.home.shelf(), context.config.ptxas.as_deref());
-    let candidates = find::candidates(chosen.map(Path::as_os_str), &shelf).or_else(|error| {
+fn list(mut context: Context) -> Result<()> {
+    let candidates = context.ptxas_candidates().or_else(|error| {
         eprintln!("ptxfarm: warning: {error}");
-        find::candidates(None, &shelf)
+        context.config.ptxas = None;
+        context.ptxas_candidates()
     })?;
     let mut found: Vec<Toolchain> = Vec::new();
     for toolchain in candidates.filter_map(|path| Toolchain::identify(&path).ok()) {

@@ -5,21 +5,20 @@ use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use anyhow::{Context as _, Result, anyhow, ensure};
+use anyhow::{Context as _, Result, anyhow, bail, ensure};
 use futures::{StreamExt, TryStreamExt, stream};
-use ptxfarm_client::{Assembler, Module};
+use ptxfarm_client::{Assembler, Context, Module};
 use ptxfarm_image::fatbin::{self, Kind};
 use ptxfarm_image::scan::{Fatbin, visit_fatbins};
 use ptxfarm_model::{Mode, Report};
 use ptxfarm_ptx::{ItemKind, outline};
 use tokio::sync::mpsc;
 
-use super::explain::summary;
 use super::jit::MAX_PTX_BYTES;
 use crate::batch::{AT_ONCE, Batch};
-use crate::context::{Context, block_on};
-use crate::display::inert;
+use crate::display::{inert, summary};
 use crate::gpus::{Target, call_on};
+use crate::runtime::block_on;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -131,8 +130,9 @@ async fn warm(context: &Context, task: Result<Task>, batch: &Batch) -> Result<Op
         outcome.output.cubin = None;
         batch.bar.suspend(|| assembler.deliver(&outcome, &line, label.as_ref()))?;
         ensure!(outcome.output.succeeded(), "ptxas rejects {name}");
-        if let Some(reason) = &outcome.report.farm {
-            return Err(anyhow!("{name} is cached on this machine alone: {reason}"));
+        let Report { farm, bucket, .. } = &outcome.report;
+        if let Some(reason) = if context.config.farm().is_some() { farm } else { bucket } {
+            bail!("{name} is cached on this machine alone: {reason}");
         }
         Ok((name, outcome.report))
     };

@@ -8,11 +8,10 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use anyhow::{Context as _, Result};
 use bytesize::ByteSize;
-use ptxfarm_client::Artifacts;
+use ptxfarm_client::{Artifacts, Context};
 use ptxfarm_image::sycl::{self, Cache, Outcome, Summary};
 use ptxfarm_model::Mode;
 
-use crate::context::Context;
 use crate::display::{count, inert};
 
 pub fn run(program: &Path, args: &[OsString]) -> Result<ExitCode> {

@@ -9,6 +9,7 @@ use ptxfarm_store::Packed;
 use ptxfarm_testkit::{Farm, Machine, S3, eventually, signal, small_kernels};
 use rustix::process::Signal;
 
+use crate::commands::error_of;
 use crate::daemon::{HOLD_AT_K77, assert_right, held, start_compiling};
 use crate::farm::{staged_client, staged_worker};
 use crate::machine;
@@ -139,6 +140,8 @@ fn a_slow_or_dead_bucket_costs_only_misses() {
     s3.kill();
     let report = s3.attach(machine()).agrees_on(small_kernels([0]));
     assert!(report.compiled == 1 && report.bucket.is_some(), "{report:?}");
+    let said = error_of(&client, "warm module.ptx --arch sm_90");
+    assert!(said.contains("is cached on this machine alone"), "{said}");
     assert_eq!(farm.machine().agrees_on(small_kernels([11])).remote, 1);
 }
 

@@ -248,7 +248,10 @@ fn run_ends_as_its_command_does() {
     assert_eq!(status(&mut machine.ptxfarm("run no-such-program")), Some(127));
     assert_eq!(machine.stdout("run printf %s --quiet -- --help"), "--quiet----help");
 
-    let script = "trap 'exit 0' TERM; sleep 0.2; touch ready; while sleep 0.05; do :; done";
+    let under_nohup = "trap '' HUP; \"$PTXFARM\" run -- sh -c 'kill -HUP $PPID $$; exit 7'";
+    assert_eq!(status(&mut shell(&machine, under_nohup)), Some(7));
+
+    let script = "trap 'exit 0' TERM; touch ready; while sleep 0.05; do :; done";
     let running = Running::start(&mut under_run(&machine, script));
     eventually("the command runs", || machine.path("ready").exists());
     signal(running.0.id(), Signal::TERM);

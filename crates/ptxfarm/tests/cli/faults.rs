@@ -1,18 +1,11 @@
 //! Whatever breaks on our side, the caller gets ptxas's answer.
 
-use std::path::{Path, PathBuf};
-
 use ptxfarm_model::Route;
-use ptxfarm_testkit::{checked, eventually, is_alive, signal, small_kernels};
+use ptxfarm_testkit::{Damage, checked, eventually, is_alive, signal, small_kernels};
 use rustix::process::Signal;
 
 use crate::daemon::{HOLD_AT_K77, assert_right, held, start_compiling};
 use crate::{PTXFARM, machine};
-
-fn files_under(folder: &Path) -> Vec<PathBuf> {
-    let paths = folder.read_dir().unwrap().map(|entry| entry.unwrap().path());
-    paths.flat_map(|path| if path.is_dir() { files_under(&path) } else { vec![path] }).collect()
-}
 
 #[test]
 fn the_daemon_is_killed_mid_compile() {
@@ -44,18 +37,11 @@ fn the_daemon_cannot_start() {
 
 #[test]
 fn the_store_is_corrupt_or_truncated() {
-    let truncate = |bytes: &mut Vec<u8>| bytes.truncate(bytes.len() / 2);
-    let scramble =
-        |bytes: &mut Vec<u8>| bytes.iter_mut().step_by(61).for_each(|byte| *byte ^= 0x20);
     let machine = machine();
-    for damage in [truncate, scramble] {
+    for damage in Damage::ALL {
         machine.agrees_on(small_kernels(0..20));
         machine.stdout("stop");
-        for path in files_under(&machine.path("home/stores")) {
-            let mut bytes = std::fs::read(&path).unwrap();
-            damage(&mut bytes);
-            std::fs::write(path, bytes).unwrap();
-        }
+        damage.inflict(&machine.path("home/stores"));
         machine.agrees_on(small_kernels(0..20));
         machine.agrees_on(small_kernels(0..21));
         assert_eq!(machine.agrees_on(small_kernels(0..21)).route, Route::Hit);
@@ -66,6 +52,7 @@ fn the_store_is_corrupt_or_truncated() {
 fn the_home_cannot_be_written() {
     // Nobody can make a folder in /proc, not even root.
     let machine = machine().with("PTXFARM_HOME", format!("/proc/ptxfarm-{}", std::process::id()));
+    machine.stdout("start");
     for _ in 0..2 {
         assert_eq!(machine.agrees_on(small_kernels(0..2)).compiled, 2);
     }

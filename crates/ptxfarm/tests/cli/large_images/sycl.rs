@@ -117,6 +117,15 @@ fn images_go_through_clang_when_they_must() {
 }
 
 #[test]
+fn an_image_that_must_go_through_clang_and_is_too_large_for_it_is_named() {
+    let work = sycl_workshop(&["spir64"]);
+    let link = link("", "spir64.table -o app");
+    let said = work.fails(&format!("truncate -s 2G in/spir64.k1; SIZES=1 {link}"));
+    assert_says(&said, "in/spir64.k1 is too large for clang and can't bypass it, because");
+    assert_eq!(work.ok("ls tmp"), "");
+}
+
+#[test]
 fn says_when_it_cannot_help_and_links_anyway() {
     let work = sycl_workshop(&["spir64"]);
     for (environment, flags, warning) in [
@@ -167,9 +176,12 @@ fn a_link_that_is_told_to_stop_cleans_up() {
         "icpx",
         "#!/bin/bash
          case $1 in -print*) echo icpx; exit;; -Wl,--version) exit;; esac
-         ls tmp; kill $PPID; exec sleep 60",
+         ls tmp; kill -$SIGNAL $PPID; exec sleep 60",
     );
-    let said = work.ok("ptxfarm link -- ./icpx -fsycl || echo status $?");
-    assert!(said.starts_with("ptxfarm-link-") && said.ends_with("status 143\n"), "{said}");
-    assert_eq!(work.ok("ls tmp"), "");
+    for (signal, status) in [("TERM", "status 143\n"), ("HUP", "status 129\n")] {
+        let link = format!("env --default-signal SIGNAL={signal} ptxfarm link -- ./icpx -fsycl");
+        let said = work.ok(&format!("{link} || echo status $?"));
+        assert!(said.starts_with("ptxfarm-link-") && said.ends_with(status), "{said}");
+        assert_eq!(work.ok("ls tmp"), "");
+    }
 }

@@ -1,6 +1,4 @@
-//! What every command starts from.
-
-pub use ptxfarm_client::{Context, daemon_of};
+//! Running async code from a command.
 
 /// Runs a short-lived command's calls on this thread.
 pub fn block_on<T>(future: impl Future<Output = T>) -> std::io::Result<T> {
