@@ -44,3 +44,16 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: A worker runs ptxas without its full sandbox. `ptxfarm status` names it.
+
+      - alert: PtxfarmStoreFailing
+        expr: increase(ptxfarm_store_failures_total[30m]) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: Results are not being stored. The disk may be smaller than `cache_size`.
+
+      - alert: PtxfarmBucketFailing
+        expr: ptxfarm_bucket_failing == 1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: The bucket cannot be read or written. The coordinator's log has the cause.

@@ -41,8 +41,19 @@ pub struct Bucket {
 pub struct Found {
     /// The blobs that were there and intact.
     pub blobs: Vec<(Key, Packed)>,
+    /// The keys that were left for another lookup, since this one was at its limit.
+    pub deferred: Vec<Key>,
     /// Why there may be more.
     pub fault: Option<Error>,
+}
+
+/// How a bucket is doing, as far as this process has used it.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Health {
+    /// Whether lookups pass it by, or writes are being tried again.
+    pub is_failing: bool,
+    /// What was kept and is yet to be written.
+    pub backlog_bytes: usize,
 }
 
 impl Bucket {
@@ -62,12 +73,13 @@ impl Bucket {
         }))
     }
 
-    /// As many of `keys` as the bucket yields in time.
-    pub async fn find(self: &Arc<Self>, keys: &[Key]) -> Found {
-        let mut found = Found { blobs: Vec::new(), fault: self.outage.lock().clone() };
+    /// As many of `keys` as the bucket yields in time. Once their blobs reach `enough_bytes`, the
+    /// rest are deferred.
+    pub async fn find(self: &Arc<Self>, keys: &[Key], enough_bytes: u64) -> Found {
+        let mut found = Found { fault: self.outage.lock().clone(), ..Found::default() };
         if found.fault.is_none()
             && !keys.is_empty()
-            && let Err(error) = self.gather(keys, &mut found.blobs).await
+            && let Err(error) = self.gather(keys, enough_bytes, &mut found).await
         {
             if self.outage.lock().replace(error.clone()).is_none() {
                 tracing::warn!(%error, "the bucket has failed; passing it by until it answers");
@@ -76,6 +88,13 @@ impl Bucket {
             found.fault = Some(error);
         }
         found
+    }
+
+    /// This makes no request.
+    pub fn health(&self) -> Health {
+        let backlog = self.uploader.as_ref().map(Uploader::backlog).unwrap_or_default();
+        let is_failing = backlog.is_failing || self.outage.lock().is_some();
+        Health { is_failing, backlog_bytes: backlog.bytes }
     }
 
     /// Whether [`Self::keep`] does anything.
@@ -116,21 +135,37 @@ impl Bucket {
         within(self.patience, refreshing).await.map(drop)
     }
 
-    async fn gather(&self, keys: &[Key], blobs: &mut Vec<(Key, Packed)>) -> Result<(), Error> {
+    async fn gather(
+        &self,
+        keys: &[Key],
+        enough_bytes: u64,
+        found: &mut Found,
+    ) -> Result<(), Error> {
         self.refresh().await?;
+        let mut located: Vec<_> =
+            keys.iter().filter_map(|key| Some((*key, self.locate(key)?))).collect();
+        // So that successive lookups do not each read from every pack.
+        located.sort_unstable_by_key(|(_, (_, place))| *place);
         let (mut by_pack, mut bytes) = (HashMap::<_, Vec<_>>::new(), 0);
-        for key in keys {
-            let places = self.catalogs.iter().filter_map(|it| Some((it.area, it.place(key)?)));
-            if let Some((area, place)) = places.max_by_key(|(_, place)| *place) {
-                by_pack.entry((area, place.pack)).or_default().push((*key, place));
+        for (key, (area, place)) in located {
+            if bytes < enough_bytes {
+                by_pack.entry((area, place.pack)).or_default().push((key, place));
                 bytes += u64::from(place.length);
+            } else {
+                found.deferred.push(key);
             }
         }
         let reading = stream::iter(by_pack)
             .map(|((area, pack), wanted)| self.read(area, pack, wanted))
             .buffer_unordered(REQUESTS_AT_ONCE)
-            .map_ok(|read| blobs.extend(read));
+            .map_ok(|read| found.blobs.extend(read));
         within(self.allowance(bytes), reading.try_collect()).await
+    }
+
+    /// Where the newest blob for `key` is.
+    fn locate(&self, key: &Key) -> Option<(Area, Place)> {
+        let places = self.catalogs.iter().filter_map(|it| Some((it.area, it.place(key)?)));
+        places.max_by_key(|(_, place)| *place)
     }
 
     /// Blobs that lie close together in the pack come in one request.

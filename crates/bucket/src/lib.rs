@@ -12,7 +12,7 @@ mod layout;
 mod pack;
 mod upload;
 
-pub use bucket::{Bucket, Found};
+pub use bucket::{Bucket, Found, Health};
 pub use layout::Area;
 
 /// Why a bucket cannot be used. It never holds a secret.

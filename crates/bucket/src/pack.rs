@@ -28,9 +28,10 @@ impl Pack {
 }
 
 /// The blob in the bytes at a [`Place`], if it is intact and is the one for `key`.
-pub(crate) fn open(key: &Key, entry: &Bytes) -> Option<Packed> {
+pub(crate) fn open(key: &Key, entry: &[u8]) -> Option<Packed> {
     let (sum, blob) = entry.split_first_chunk()?;
-    (checksum(key, blob) == *sum).then(|| Packed(entry.slice_ref(blob)))
+    // A copy, since a slice would pin all that came in the same request.
+    (checksum(key, blob) == *sum).then(|| Packed(Bytes::copy_from_slice(blob)))
 }
 
 fn checksum(key: &Key, blob: &[u8]) -> blake3::Hash {

@@ -37,7 +37,7 @@ pub(crate) struct Uploader {
 pub(crate) struct Backlog {
     pub(crate) bytes: usize,
     is_overflowing: bool,
-    is_failing: bool,
+    pub(crate) is_failing: bool,
 }
 
 struct Writer {

@@ -59,6 +59,11 @@ impl Coordinator {
         Ok(coordinator)
     }
 
+    /// The store of results, and that of merged modules. This blocks.
+    pub(crate) fn stores(&self) -> impl Iterator<Item = &Store> {
+        [&self.vault.store].into_iter().chain(self.engine.cache().settled())
+    }
+
     /// Adds `bytes` to `room`, if the limit allows.
     pub(crate) fn make_room(&self, room: &mut Room, bytes: usize) -> Result<(), Status> {
         let more = self.room.clone().try_acquire_many_owned(bytes.div_ceil(1024) as u32);

@@ -40,7 +40,7 @@ impl Archive for Opened {
     fn supply<'a>(&'a self, demand: &'a Demand) -> BoxFuture<'a, Result<(), String>> {
         async {
             let bucket = self.0.as_ref().map_err(ToString::to_string)?;
-            let Found { blobs, fault } = bucket.find(&demand.open_keys()).await;
+            let Found { blobs, fault, .. } = bucket.find(&demand.open_keys(), u64::MAX).await;
             block_in_place(|| {
                 for (key, packed) in blobs {
                     if let Ok(entry) = packed.unpack(MAX_MODULE_BYTES) {

@@ -8,8 +8,9 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
 use bstr::ByteSlice;
+use ptxfarm_toolchain::find::is_program;
 
-use crate::shims::{is_program, is_shim, real_ptxas_in};
+use crate::shims::{is_shim, real_ptxas_in};
 
 /// A Python package's library, and the ptxas that comes with it, both below `site-packages`.
 type Bundle = (&'static str, &'static str);

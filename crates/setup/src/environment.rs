@@ -8,9 +8,10 @@ use std::{env, io};
 
 use bstr::ByteSlice;
 use ptxfarm_home::Home;
+use ptxfarm_toolchain::find::is_program;
 
 use crate::Client;
-use crate::shims::{Shims, is_program};
+use crate::shims::Shims;
 
 const NVCC_PREFIX: &str = "--ptxas-prefix";
 const XLA_TOOLKIT: &str = "--xla_gpu_cuda_data_dir=";

@@ -6,6 +6,7 @@ use std::os::unix::fs::{PermissionsExt, symlink};
 use std::path::{Path, PathBuf};
 
 use ptxfarm_home::{Home, Rendezvous};
+use ptxfarm_toolchain::find::is_program;
 use rustix::fs::{StatVfsMountFlags, statvfs};
 
 use crate::Client;
@@ -84,10 +85,6 @@ pub(crate) fn is_shim(path: &Path) -> bool {
 pub(crate) fn real_ptxas_in(folders: impl IntoIterator<Item = PathBuf>) -> Option<PathBuf> {
     let mut candidates = folders.into_iter().map(|folder| folder.join("ptxas"));
     candidates.find(|ptxas| is_program(ptxas) && !is_shim(ptxas))
-}
-
-pub(crate) fn is_program(path: &Path) -> bool {
-    path.metadata().is_ok_and(|file| file.is_file() && file.permissions().mode() & 0o111 != 0)
 }
 
 /// nvcc hands a shim's path to a shell, and sccache and XLA split it at spaces, each with its own

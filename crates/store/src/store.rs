@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::time::SystemTime;
 
 use bytes::Bytes;
-use parking_lot::{Mutex, RwLock};
+use parking_lot::{Mutex, MutexGuard, RwLock};
 
 use crate::blob_files::{BlobFiles, disk_use};
 use crate::index::{Index, Usage};
@@ -59,6 +59,12 @@ struct Space {
     files: u64,
     index: u64,
     unmeasured: u64,
+}
+
+impl Space {
+    fn total(&self) -> u64 {
+        self.files + self.index + self.unmeasured
+    }
 }
 
 /// A store that one process has open. Every call blocks; reads go on during an eviction.
@@ -131,14 +137,9 @@ impl Store {
         if size > self.limit / 2 {
             return self.remove(key);
         }
-        let mut space = self.space.lock();
+        let mut space = self.space();
         self.write_hits();
-        if space.index == 0 {
-            *space = self.measure();
-        } else if space.unmeasured > self.limit / 64 {
-            (space.index, space.unmeasured) = (self.index.read().disk_use(), 0);
-        }
-        let full = space.files + space.index + space.unmeasured + size > self.limit;
+        let full = space.total() + size > self.limit;
         if full || self.index_failed.load(Ordering::Relaxed) {
             self.evict(&mut space, self.share(KEPT_SHARE).saturating_sub(size))?;
         }
@@ -191,6 +192,11 @@ impl Store {
         })
     }
 
+    /// An estimate of [`Stats::disk_bytes`] that is cheap after the first. It waits for an eviction.
+    pub fn disk_bytes(&self) -> u64 {
+        self.space().total()
+    }
+
     /// Makes the index durable. sled also does so by itself, twice a second.
     pub fn flush(&self) -> Result<(), Error> {
         let _writing = self.space.lock();
@@ -228,6 +234,17 @@ impl Store {
         let index = self.index.read();
         // The order of eviction is all that a failure costs.
         let _ = hits.iter().try_for_each(|(key, used)| index.touch(key, *used));
+    }
+
+    /// The right to change the store, and its disk use, measured again if that is due.
+    fn space(&self) -> MutexGuard<'_, Space> {
+        let mut space = self.space.lock();
+        if space.index == 0 {
+            *space = self.measure();
+        } else if space.unmeasured > self.limit / 64 {
+            (space.index, space.unmeasured) = (self.index.read().disk_use(), 0);
+        }
+        space
     }
 
     fn measure(&self) -> Space {

@@ -1,8 +1,9 @@
 //! The store keeps what it is given, within its limit, and turns damage into misses.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use ptxfarm_store::{Cache, Error, Key, MIN_LIMIT, Packed, Store, Verification};
+use ptxfarm_testkit::Damage;
 
 fn key(number: usize) -> Key {
     blake3::hash(&number.to_le_bytes())
@@ -13,11 +14,6 @@ fn blob(number: usize, size: usize) -> Packed {
     let mut bytes = vec![0; size];
     blake3::Hasher::new().update(key(number).as_bytes()).finalize_xof().fill(&mut bytes);
     Packed::new(&bytes)
-}
-
-fn files_under(folder: &Path) -> Vec<PathBuf> {
-    let paths = folder.read_dir().unwrap().map(|entry| entry.unwrap().path());
-    paths.flat_map(|path| if path.is_dir() { files_under(&path) } else { vec![path] }).collect()
 }
 
 fn filled(folder: &Path, sizes: &[usize]) -> Store {
@@ -77,17 +73,10 @@ fn a_damaged_or_swapped_file_is_a_miss() {
 
 #[test]
 fn a_damaged_index_gives_no_wrong_blob_and_takes_new_ones() {
-    let truncate = |bytes: &mut Vec<u8>| bytes.truncate(bytes.len() / 3);
-    let scramble =
-        |bytes: &mut Vec<u8>| bytes.iter_mut().step_by(97).for_each(|byte| *byte ^= 0x55);
-    for damage in [truncate, scramble] {
+    for damage in Damage::ALL {
         let folder = tempfile::tempdir().unwrap();
         drop(filled(folder.path(), &[2_000; 100]));
-        for path in files_under(folder.path()) {
-            let mut bytes = std::fs::read(&path).unwrap();
-            damage(&mut bytes);
-            std::fs::write(path, bytes).unwrap();
-        }
+        damage.inflict(folder.path());
 
         let store = Store::open(folder.path(), MIN_LIMIT).unwrap();
         assert!((0..100).all(|n| store.get(&key(n)).is_none_or(|got| got == blob(n, 2_000))));

@@ -71,6 +71,7 @@ fn path_list(variable: &str) -> Vec<PathBuf> {
     env::var_os(variable).map(|list| env::split_paths(&list).collect()).unwrap_or_default()
 }
 
-fn is_program(path: &Path) -> bool {
+/// Whether `path` is a file that may be run.
+pub fn is_program(path: &Path) -> bool {
     path.metadata().is_ok_and(|file| file.is_file() && file.permissions().mode() & 0o111 != 0)
 }

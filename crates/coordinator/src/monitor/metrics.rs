@@ -3,13 +3,22 @@
 use std::collections::BTreeMap;
 use std::fmt::{Display, Write};
 
+use ptxfarm_bucket::Health;
 use ptxfarm_proto::RELEASE;
 
 use crate::board::Readings;
 
 pub(super) const CONTENT_TYPE: &str = "text/plain; version=0.0.4; charset=utf-8";
 
-pub(super) fn render(now: &Readings) -> String {
+/// The state of the stores on disk, and of the bucket.
+pub(super) struct Storage {
+    pub(super) bytes: u64,
+    pub(super) limit_bytes: u64,
+    pub(super) failed_writes: u64,
+    pub(super) bucket: Health,
+}
+
+pub(super) fn render(now: &Readings, storage: &Storage) -> String {
     let (totals, counts, mut out) = (&now.totals, &now.counts, Exposition::default());
     out.labelled("build_info", "The coordinator's release.", "release", &[(RELEASE, 1)].into());
     out.plain("uptime_seconds", "Time since the coordinator started.", now.uptime_seconds);
@@ -22,6 +31,13 @@ pub(super) fn render(now: &Readings) -> String {
     out.plain("draining_workers", "Workers that take no more jobs.", now.draining_workers);
     out.plain("unconfined_workers", "Workers with a gap in the sandbox.", now.unconfined_workers);
     out.plain("gpus", "GPUs of the connected workers.", now.gpus);
+
+    let Storage { bytes, limit_bytes, failed_writes, bucket } = storage;
+    out.plain("store_bytes", "Disk space that the store takes.", bytes);
+    out.plain("store_limit_bytes", "Disk space that the store may take.", limit_bytes);
+    out.plain("store_failures_total", "Writes of results that the disk refused.", failed_writes);
+    out.plain("bucket_failing", "Whether the bucket fails.", u8::from(bucket.is_failing));
+    out.plain("bucket_backlog_bytes", "Results yet to reach the bucket.", bucket.backlog_bytes);
 
     out.plain("builds_total", "Requests for a module's results.", totals.builds);
     out.plain("builds_refused_total", "Requests that were sent away.", totals.builds_refused);

@@ -6,6 +6,7 @@ mod routes;
 
 use std::io;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
 use axum::Router;
@@ -15,9 +16,11 @@ use hyper_util::rt::TokioIo;
 use hyper_util::service::TowerToHyperService;
 use parking_lot::Mutex;
 use ptxfarm_access::Gate;
+use ptxfarm_store::Store;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpListener;
-use tokio::time::{interval, timeout};
+use tokio::task::spawn_blocking;
+use tokio::time::{interval, sleep, timeout};
 use tokio_rustls::TlsAcceptor;
 use tokio_rustls::rustls::pki_types::pem::PemObject;
 use tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer};
@@ -50,6 +53,8 @@ impl Monitor {
             gate: Gate::new(&config.tokens),
             relies_on_loopback: config.tokens.is_empty() && self.tls.is_none() && !config.insecure,
             history: Mutex::new(History::new()),
+            store_bytes: AtomicU64::new(0),
+            store_limit_bytes: config.cache_size.as_u64(),
             describing: tokio::sync::Mutex::default(),
         });
         let router = routes::router(site.clone());
@@ -72,9 +77,19 @@ impl Monitor {
                 site.history.lock().record(&readings);
             }
         };
+        // An eviction holds this up, so neither a scrape nor the history waits for it.
+        let measuring = async {
+            loop {
+                let coordinator = site.coordinator.clone();
+                let measure = move || coordinator.stores().map(Store::disk_bytes).sum();
+                site.store_bytes.store(spawn_blocking(measure).await.unwrap_or(0), Relaxed);
+                sleep(Duration::from_secs(1)).await;
+            }
+        };
         tokio::select! {
             () = accepting => {}
             () = sampling => {}
+            () = measuring => {}
         }
     }
 }

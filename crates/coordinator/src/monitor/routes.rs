@@ -2,6 +2,7 @@
 
 use std::net::IpAddr;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use axum::Router;
 use axum::extract::{FromRequestParts, State};
@@ -46,6 +47,8 @@ pub(super) struct Site {
     /// Nothing else keeps strangers out.
     pub(super) relies_on_loopback: bool,
     pub(super) history: Mutex<History>,
+    pub(super) store_bytes: AtomicU64,
+    pub(super) store_limit_bytes: u64,
     /// However many people watch, they keep at most one core from the builds.
     pub(super) describing: tokio::sync::Mutex<()>,
 }
@@ -69,7 +72,14 @@ async fn page(viewer: Result<Viewer, Refusal>) -> Response {
 
 async fn metrics(_: Viewer, State(site): State<Arc<Site>>) -> Response {
     let readings = site.coordinator.board.lock().readings();
-    ([(header::CONTENT_TYPE, metrics::CONTENT_TYPE)], metrics::render(&readings)).into_response()
+    let storage = metrics::Storage {
+        bytes: site.store_bytes.load(Relaxed),
+        limit_bytes: site.store_limit_bytes,
+        failed_writes: site.coordinator.vault.failed_writes(),
+        bucket: site.coordinator.vault.bucket_health(),
+    };
+    let text = metrics::render(&readings, &storage);
+    ([(header::CONTENT_TYPE, metrics::CONTENT_TYPE)], text).into_response()
 }
 
 async fn page_data(_: Viewer, State(site): State<Arc<Site>>) -> Response {

@@ -20,8 +20,6 @@ use crate::board::{Caller, Notice, SessionId};
 use crate::coordinator::{Coordinator, Room};
 
 const PIECES_IN_FLIGHT: usize = 16;
-/// Keys looked up at once. Their results are in memory until the client has taken them.
-const LOOKUP_BATCH: usize = 1024;
 /// What a job takes in memory besides its PTX and its options.
 const JOB_BYTES: usize = 512;
 /// What a key takes in memory while somebody waits for it.
@@ -95,8 +93,9 @@ async fn open<'a>(
     keys.sort_unstable_by_key(|key| *key.as_bytes());
     keys.dedup();
     let mut lacking: HashSet<Key> = keys.iter().copied().collect();
-    for keys in keys.chunks(LOOKUP_BATCH).filter(|_| !want.fresh) {
-        for (key, Packed(blob)) in coordinator.vault.find(keys).await {
+    let mut search = coordinator.vault.search(if want.fresh { &[] } else { &keys });
+    while let Some(portion) = search.next_portion().await {
+        for (key, Packed(blob)) in portion {
             lacking.remove(&key);
             let entry = Entry { key: digest_bytes(&key), compiled: false };
             send(events, build_event::Event::Entry(entry), blob).await;

@@ -139,13 +139,8 @@ impl Routes {
         &self,
         action: impl FnMut(&Store) -> Result<(), ptxfarm_store::Error>,
     ) -> Result<(), Status> {
-        block_in_place(|| {
-            [&self.0.vault.store]
-                .into_iter()
-                .chain(self.0.engine.cache().settled())
-                .try_for_each(action)
-        })
-        .map_err(|error| Status::failed_precondition(error.to_string()))
+        block_in_place(|| self.0.stores().try_for_each(action))
+            .map_err(|error| Status::failed_precondition(error.to_string()))
     }
 }
 

@@ -13,6 +13,7 @@ use crate::commands::error_of;
 use crate::daemon::{HOLD_AT_K77, assert_right, held, start_compiling};
 use crate::farm::{staged_client, staged_worker};
 use crate::machine;
+use crate::monitoring::metric;
 
 fn farm_on(s3: &S3) -> Farm {
     Farm::start_on(s3.attach(machine()), "coordinator")
@@ -115,8 +116,11 @@ fn a_slow_or_dead_bucket_costs_only_misses() {
     let mut s3 = S3::start();
     assert_eq!(job(s3.attach(machine()), 0..3), 3);
     let hasty = || s3.attach(machine()).with("PTXFARM_BUCKET_TIMEOUT_SECONDS", "2");
-    let (client, farm) = (hasty(), Farm::start_on(hasty(), "coordinator"));
+    let (client, farm) = (hasty(), Farm::start_on(hasty(), "coordinator --http 127.0.0.1:0"));
     let _worker = farm.worker("a");
+    let health =
+        || ["bucket_failing", "bucket_backlog_bytes"].map(|name| metric(&farm, name) > 0.0);
+    assert_eq!(health(), [false, false]);
 
     s3.delay(Duration::from_secs(8));
     for kernel in [0, 1] {
@@ -126,6 +130,7 @@ fn a_slow_or_dead_bucket_costs_only_misses() {
     assert_eq!(daemon_log(&client).matches("passing it by").count(), 1);
     assert!(client.stdout("explain -n 1").contains("bucket not used: no answer in time"));
     assert_eq!(farm.machine().agrees_on(small_kernels([10])).remote, 1);
+    assert_eq!(health(), [true, true]);
 
     // What was compiled meanwhile is written once the bucket is well.
     s3.delay(Duration::ZERO);
@@ -136,6 +141,8 @@ fn a_slow_or_dead_bucket_costs_only_misses() {
     eventually("the farm's result is written", || {
         job(s3.attach(machine()).with("PTXFARM_BUCKET_READ_ONLY", "true"), [10]) == 0
     });
+
+    eventually("the farm finds the bucket well", || health() == [false, false]);
 
     s3.kill();
     let report = s3.attach(machine()).agrees_on(small_kernels([0]));
@@ -199,9 +206,23 @@ async fn write(s3: &S3, keys: impl IntoIterator<Item = usize>, text: &str) {
 
 async fn read(s3: &S3, keys: impl IntoIterator<Item = usize>) -> Vec<Packed> {
     let keys: Vec<_> = keys.into_iter().map(key).collect();
-    let found = Bucket::open(&s3.settings(), Area::Workers).unwrap().find(&keys).await;
+    let found = Bucket::open(&s3.settings(), Area::Workers).unwrap().find(&keys, u64::MAX).await;
     assert!(found.fault.is_none(), "{found:?}");
     found.blobs.into_iter().map(|(_, blob)| blob).collect()
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_lookup_defers_what_is_past_its_limit() {
+    let s3 = S3::start();
+    write(&s3, 0..5, &"x".repeat(1000)).await;
+    let bucket = Bucket::open(&s3.settings(), Area::Workers).unwrap();
+    let (mut keys, mut portions) = (Vec::from_iter((0..7).map(key)), Vec::new());
+    while !keys.is_empty() {
+        let found = bucket.find(&keys, 2000).await;
+        portions.push(found.blobs.len());
+        keys = found.deferred;
+    }
+    assert_eq!(portions, [2, 2, 1]);
 }
 
 #[tokio::test(flavor = "multi_thread")]

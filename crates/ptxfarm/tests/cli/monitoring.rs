@@ -25,7 +25,7 @@ pub fn metrics(farm: &Farm) -> String {
 }
 
 #[track_caller]
-fn metric(farm: &Farm, name: &str) -> f64 {
+pub fn metric(farm: &Farm, name: &str) -> f64 {
     let (text, start) = (metrics(farm), format!("ptxfarm_{name} "));
     text.lines().find_map(|line| line.strip_prefix(&start)).expect(name).parse().unwrap()
 }
@@ -78,6 +78,24 @@ fn metrics_count_what_the_farm_does() {
     ];
     assert_eq!(expected.map(|(name, _)| (name, metric(&farm, name) as u32)), expected);
     check_with_promtool(&farm);
+}
+
+#[test]
+fn metrics_give_the_stores_size_and_its_failures() {
+    let farm = Farm::start(PTXFARM, "http = \"127.0.0.1:0\"\ncache_size = \"100 MiB\"");
+    assert_eq!(metric(&farm, "store_limit_bytes"), f64::from(100 << 20));
+    eventually("the store is measured", || metric(&farm, "store_bytes") > 0.0);
+    let (empty, _worker) = (metric(&farm, "store_bytes"), farm.worker("a"));
+    let client = farm.machine().with("PTXFARM_MODE", "whole");
+    client.agrees_on(small_kernels([0]));
+    eventually("the store grows", || metric(&farm, "store_bytes") > empty);
+    assert_eq!(metric(&farm, "store_failures_total"), 0.0);
+
+    // A result this large is a file, which now has no folder to go in.
+    std::fs::remove_dir_all(farm.coordinator.machine.path("home/coordinator/results/v1/blobs"))
+        .unwrap();
+    assert_eq!(client.agrees_on(small_kernels(0..500)).remote, 500);
+    assert_eq!(metric(&farm, "store_failures_total"), 1.0);
 }
 
 #[test]
