@@ -13,6 +13,8 @@ use tempfile::TempDir;
 
 use crate::{checked, ptxas};
 
+const STAGED_PTXAS: &str = "staged/ptxas";
+
 /// All that a caller of ptxas can observe, timings aside.
 #[derive(Clone, PartialEq, Eq)]
 pub struct Answer {
@@ -90,8 +92,13 @@ impl Machine {
             self.real_ptxas.display(),
             self.folder.path().display()
         );
-        let path = self.write_program("staged/ptxas", &script);
+        let path = self.write_program(STAGED_PTXAS, &script);
         self.with("PTXFARM_PTXAS", path)
+    }
+
+    /// Uses the ptxas that `other` has staged, as its workers and its peers have to.
+    pub fn with_staged_ptxas_of(self, other: &Self) -> Self {
+        self.with("PTXFARM_PTXAS", other.path(STAGED_PTXAS))
     }
 
     /// The `ptxfarm` under test.
@@ -117,6 +124,11 @@ impl Machine {
         let path = self.write(name, script);
         std::fs::set_permissions(&path, PermissionsExt::from_mode(0o755)).expect("our file");
         path
+    }
+
+    /// A file's bytes.
+    pub fn bytes(&self, name: &str) -> Vec<u8> {
+        std::fs::read(self.path(name)).unwrap_or_else(|error| panic!("{name}: {error}"))
     }
 
     /// A file's text; empty if there is no such file.
@@ -174,6 +186,13 @@ impl Machine {
             stderr: untimed.collect::<Vec<_>>().concat().into(),
             cubin: std::fs::read(self.path(output)).ok(),
         }
+    }
+
+    /// What the real ptxas writes with these arguments, which name no output.
+    #[track_caller]
+    pub fn real_cubin(&self, args: &str) -> Vec<u8> {
+        checked(&mut self.real(args));
+        self.bytes("elf.o")
     }
 
     /// Checks that `ptxfarm ptxas ARGS` answers as ptxas does, and returns its report. The output

@@ -26,11 +26,6 @@ impl Workshop {
         )
     }
 
-    /// A file's bytes.
-    pub fn bytes(&self, name: &str) -> Vec<u8> {
-        std::fs::read(self.path(name)).unwrap_or_else(|error| panic!("{name}: {error}"))
-    }
-
     /// What `script` prints on both streams. Each of its commands must succeed.
     #[track_caller]
     pub fn ok(&self, script: &str) -> String {

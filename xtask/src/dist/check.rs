@@ -70,16 +70,11 @@ fn machine_with(prefix: &Path) -> Machine {
     machine
 }
 
-fn real_cubin(machine: &Machine) -> Result<Vec<u8>> {
-    checked(&mut machine.real("-arch=sm_90 module.ptx -o real.cubin"));
-    Ok(fs_err::read(machine.path("real.cubin"))?)
-}
-
 fn library_was_served(machine: &Machine) -> Result<()> {
     let report = machine.reports().pop().unwrap_or_default();
     ensure!(report.route == Route::Split, "the library's call was {report:?}");
     ensure!(
-        fs_err::read(machine.path("library.cubin"))? == real_cubin(machine)?,
+        machine.bytes("library.cubin") == machine.real_cubin("-arch=sm_90 module.ptx"),
         "the cubins differ"
     );
     Ok(())
@@ -94,7 +89,10 @@ fn main_job(machine: &Machine, package: &str) -> Result<()> {
     let mut run = machine.ptxfarm("run --jit --");
     checked(run.arg(c_caller(Reach::Opened)).args(["cuModuleLoadData", "module.ptx"]));
     let images: Vec<_> = machine.take_driver_calls().into_iter().map(|call| call.image).collect();
-    ensure!(images == [real_cubin(machine)?], "under `run --jit` the driver did not get the cubin");
+    ensure!(
+        images == [machine.real_cubin("-arch=sm_90 module.ptx")],
+        "under `run --jit` the driver did not get the cubin"
+    );
     println!("ok  {package}");
     Ok(())
 }

@@ -9,14 +9,6 @@ use crate::commands::error_of;
 use crate::farm::farm;
 use crate::{PTXFARM, machine};
 
-fn real_cubin(machine: &Machine, args: &str) -> Vec<u8> {
-    machine.answer(&mut machine.real(args), "elf.o").cubin.expect(args)
-}
-
-fn bytes(machine: &Machine, name: &str) -> Vec<u8> {
-    std::fs::read(machine.path(name)).expect(name)
-}
-
 fn targets(reports: &[Report]) -> Vec<&str> {
     let mut targets: Vec<_> =
         reports.iter().filter_map(|report| report.target.as_deref()).collect();
@@ -50,8 +42,8 @@ fn a_fatbin_holds_ptxas_own_cubins_and_cuobjdump_reads_it() {
         );
         for (name, arch) in [("1.sm_80", "sm_80"), ("2.sm_90a", "sm_90a"), ("3.sm_100", "sm_100f")]
         {
-            let real = real_cubin(&machine, &format!("-arch={arch} -O2 a.ptx"));
-            assert!(bytes(&machine, &format!("a.{name}.cubin")).starts_with(&real), "{arch}");
+            let real = machine.real_cubin(&format!("-arch={arch} -O2 a.ptx"));
+            assert!(machine.bytes(&format!("a.{name}.cubin")).starts_with(&real), "{arch}");
         }
         assert!(machine.read("a.1.sm_80.ptx").contains(&small_kernels(0..3)));
         assert!(!machine.path("a.4.sm_80.cubin").exists());
@@ -92,7 +84,7 @@ fn native_means_each_gpu_here_and_the_load_check_uses_them() {
     );
     assert_eq!(targets(&machine.reports()), ["sm_86", "sm_90"]);
     let loaded = machine.take_driver_calls();
-    assert!(loaded.iter().any(|call| call.image == real_cubin(&machine, "-arch=sm_90 a.ptx")));
+    assert!(loaded.iter().any(|call| call.image == machine.real_cubin("-arch=sm_90 a.ptx")));
 
     let said = error_of(&machine, "compile a.ptx --arch sm_100 --load-check");
     assert!(said.contains("no GPU that runs sm_100, and no farm is named"), "{said}");
@@ -100,7 +92,7 @@ fn native_means_each_gpu_here_and_the_load_check_uses_them() {
     machine = machine.with_gpus("H100:90");
     machine.write("b.ptx", small_kernels([0]).replace("7.8", "8.0").replace("sm_80", "sm_90a"));
     machine.stdout("compile b.ptx --arch native");
-    assert!(bytes(&machine, "b.sm_90a.cubin") == real_cubin(&machine, "-arch=sm_90a b.ptx"));
+    assert!(machine.bytes("b.sm_90a.cubin") == machine.real_cubin("-arch=sm_90a b.ptx"));
 
     machine.set("STAND_IN_REFUSE", "cubin");
     let said = error_of(&machine, "compile a.ptx --arch native --fatbin --load-check");

@@ -35,7 +35,7 @@ fn daemon_log(machine: &Machine) -> String {
 fn await_in_bucket(s3: &S3, like: &Machine, kernels: std::ops::Range<usize>) {
     eventually("the results reach the bucket", || {
         let reader = s3.attach(machine()).with("PTXFARM_BUCKET_READ_ONLY", "true");
-        job(reader.with("PTXFARM_PTXAS", like.path("staged/ptxas")), kernels.clone()) == 0
+        job(reader.with_staged_ptxas_of(like), kernels.clone()) == 0
     });
 }
 
@@ -106,7 +106,7 @@ fn a_coordinator_is_killed_mid_build_and_loses_its_disk() {
 
     // Another coordinator has it all too, without a worker.
     let second = farm_on(&s3);
-    let other = second.machine().with("PTXFARM_PTXAS", client.path("staged/ptxas"));
+    let other = second.machine().with_staged_ptxas_of(&client);
     let report = other.agrees_on(small_kernels(0..40));
     assert_eq!((report.compiled, report.farm), (0, None));
 }

@@ -19,9 +19,8 @@ fn compile_writes_a_cubin_for_each_file_and_architecture() {
     machine.write("b.v2.ptx", small_kernels(2..3));
     machine.stdout("compile a.ptx b.v2.ptx --arch sm_80,sm_90 --out-dir out -- -O2");
     for (name, arch) in [("a", "sm_80"), ("a", "sm_90"), ("b.v2", "sm_80"), ("b.v2", "sm_90")] {
-        let real =
-            machine.answer(&mut machine.real(&format!("-arch={arch} -O2 {name}.ptx")), "elf.o");
-        assert!(std::fs::read(machine.path(format!("out/{name}.{arch}.cubin"))).ok() == real.cubin);
+        let real = machine.real_cubin(&format!("-arch={arch} -O2 {name}.ptx"));
+        assert!(machine.bytes(&format!("out/{name}.{arch}.cubin")) == real);
     }
 }
 

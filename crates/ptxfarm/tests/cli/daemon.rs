@@ -31,14 +31,11 @@ pub fn start_compiling(machine: &Machine, name: &str, ptx: &str) -> Running {
 #[track_caller]
 pub fn assert_right(machine: &Machine, name: &str, caller: Running) {
     assert!(caller.succeeds());
-    let real = machine.answer(&mut machine.real(&format!("-arch=sm_90 {name}.ptx")), "elf.o");
-    assert!(
-        std::fs::read(machine.path(format!("{name}.cubin"))).ok() == real.cubin,
-        "{name} differs"
-    );
+    let real = machine.real_cubin(&format!("-arch=sm_90 {name}.ptx"));
+    assert!(machine.bytes(&format!("{name}.cubin")) == real, "{name} differs");
 }
 
-fn socket(machine: &Machine) -> std::path::PathBuf {
+pub fn socket(machine: &Machine) -> std::path::PathBuf {
     Rendezvous::of(&Home::new(machine.path("home")).unwrap()).unwrap().socket()
 }
 

@@ -26,7 +26,7 @@ pub fn staged_client(farm: &Farm, hook: &str) -> Machine {
 }
 
 pub fn staged_worker(farm: &Farm, client: &Machine, name: &str) -> Node {
-    let machine = farm.machine().with("PTXFARM_PTXAS", client.path("staged/ptxas"));
+    let machine = farm.machine().with_staged_ptxas_of(client);
     farm.worker_on(machine, name, "slots = 2\nsandbox = false")
 }
 

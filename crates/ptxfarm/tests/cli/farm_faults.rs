@@ -61,10 +61,7 @@ fn a_worker_is_cut_off_mid_job() {
             }
             cable.send(ends).unwrap();
         });
-        let host = farm
-            .machine()
-            .with("PTXFARM_PTXAS", client.path("staged/ptxas"))
-            .with("PTXFARM_COORDINATOR", near);
+        let host = farm.machine().with_staged_ptxas_of(client).with("PTXFARM_COORDINATOR", near);
         farm.worker_on(host, "victim", "sandbox = false")
     };
     // The coordinator's end stays open and hears nothing more.
@@ -100,7 +97,7 @@ fn a_broken_worker_does_not_use_up_a_jobs_attempts() {
     let farm = farm();
     let fail_where_told = format!("[ ! -e ../../broken ] || kill -KILL $$\n{HOLD_AT_K77}");
     let client = staged_client(&farm, &fail_where_told);
-    let host = || farm.machine().with("PTXFARM_PTXAS", client.path("staged/ptxas"));
+    let host = || farm.machine().with_staged_ptxas_of(&client);
     let _sound = farm.worker_on(host(), "sound", "slots = 1\nsandbox = false");
     let long = start_compiling(&client, "long", &small_kernels([77]));
     held(&client, 1);

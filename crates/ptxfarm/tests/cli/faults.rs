@@ -4,7 +4,7 @@ use ptxfarm_model::Route;
 use ptxfarm_testkit::{Damage, checked, eventually, is_alive, signal, small_kernels};
 use rustix::process::Signal;
 
-use crate::daemon::{HOLD_AT_K77, assert_right, held, start_compiling};
+use crate::daemon::{HOLD_AT_K77, assert_right, held, socket, start_compiling};
 use crate::{PTXFARM, machine};
 
 #[test]
@@ -26,8 +26,7 @@ fn the_daemon_is_killed_mid_compile() {
 #[test]
 fn the_daemon_cannot_start() {
     let machine = machine();
-    let home = ptxfarm_home::Home::new(machine.path("home")).unwrap();
-    let socket = ptxfarm_home::Rendezvous::of(&home).unwrap().socket();
+    let socket = socket(&machine);
     std::fs::create_dir(&socket).unwrap();
     let report = machine.agrees_on(small_kernels(0..2));
     std::fs::remove_dir(socket).unwrap();

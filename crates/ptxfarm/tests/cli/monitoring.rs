@@ -45,7 +45,7 @@ fn check_with_promtool(farm: &Farm) {
 fn metrics_count_what_the_farm_does() {
     let farm = monitored_farm();
     let client = staged_client(&farm, HOLD_AT_K77);
-    let worker = farm.machine().with("PTXFARM_PTXAS", client.path("staged/ptxas"));
+    let worker = farm.machine().with_staged_ptxas_of(&client);
     let worker = farm.worker_on(worker, "a", "slots = 1\nsandbox = false");
     client.agrees_on(small_kernels(0..3));
     client.agrees_on(small_kernels(0..3));

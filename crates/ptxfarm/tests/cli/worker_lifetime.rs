@@ -7,7 +7,7 @@ use crate::daemon::{HOLD_AT_K77, assert_right, held, start_compiling};
 use crate::farm::{farm, staged_client, staged_worker};
 
 fn worker(farm: &Farm, client: &Machine, config: &str) -> Node {
-    let machine = farm.machine().with("PTXFARM_PTXAS", client.path("staged/ptxas"));
+    let machine = farm.machine().with_staged_ptxas_of(client);
     farm.worker_on(machine, "leaver", &format!("sandbox = false\n{config}"))
 }
 

@@ -148,7 +148,7 @@ impl Check {
         ] {
             let report = self.machine.agrees(&format!("-arch={arch} {args} -o out.cubin"));
             assert_eq!((report.route, report.compiled), (Route::Split, compiled), "{report:?}");
-            let cubin = std::fs::read(self.machine.path("out.cubin")).unwrap();
+            let cubin = self.machine.bytes("out.cubin");
             ptxfarm_gpu::load_check(&cubin, &arch).expect("the load check passes");
             self.answers(what, self.plainly("out.cubin"), kernels);
         }

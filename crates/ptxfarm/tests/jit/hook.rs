@@ -31,7 +31,7 @@ fn texts(output: Output) -> (String, String) {
 fn assert_untouched(machine: &Machine, args: &str) -> String {
     let [function, file] = [0, 1].map(|index| args.split(' ').nth(index).unwrap());
     let (_, said) = load(machine, args);
-    let call = assert_driver_got(machine, &std::fs::read(machine.path(file)).unwrap(), args);
+    let call = assert_driver_got(machine, &machine.bytes(file), args);
     assert_eq!(call.function, function);
     said
 }
@@ -40,7 +40,7 @@ fn assert_untouched(machine: &Machine, args: &str) -> String {
 fn fatbin(machine: &Machine, name: &str, options: &str) -> Vec<u8> {
     let mut nvcc = machine.command(nvcc());
     checked(nvcc.args(["-fatbin", "module.ptx", "-o", name]).args(options.split(' ')));
-    std::fs::read(machine.path(name)).unwrap()
+    machine.bytes(name)
 }
 
 #[test]
@@ -267,8 +267,7 @@ fn a_module_compiled_ahead_of_builds_for_one_node_is_ready_on_the_next() {
     let node = || farm.machine().with_gpus("NVIDIA H100:90");
     let first = node()
         .with_staged_ptxas(r#"grep -q k77 "$IN" && until [ -e "$HERE/go" ]; do sleep 0.05; done"#);
-    let with_that_ptxas =
-        |machine: Machine| machine.with("PTXFARM_PTXAS", first.path("staged/ptxas"));
+    let with_that_ptxas = |machine: Machine| machine.with_staged_ptxas_of(&first);
     let _worker = farm.worker_on(with_that_ptxas(farm.machine()), "a", "sandbox = false");
     first.write("module.ptx", small_kernels([77, 78]));
     let mut loading = caller(&first, Reach::Linked, "cuModuleLoad module.ptx");
