@@ -93,6 +93,9 @@ fn endpoint(url: &str, authority: Option<&str>) -> Result<Endpoint, String> {
         Some("https") => {
             let tls = ClientTlsConfig::new().timeout(CONNECT_TIMEOUT);
             let tls = match authority {
+                Some(pem) if !pem.contains("-----BEGIN CERTIFICATE-----") => {
+                    return Err("the `ca_file` holds no certificate; name the farm's ca.pem".into());
+                }
                 Some(pem) => {
                     tls.ca_certificate(Certificate::from_pem(pem.trim_start_matches('\u{feff}')))
                 }
@@ -106,7 +109,11 @@ fn endpoint(url: &str, authority: Option<&str>) -> Result<Endpoint, String> {
 
 /// A failed call in words: the coordinator's own, or else the root cause on this side.
 pub fn describe(status: &Status) -> String {
-    status.source().map_or_else(|| status.message().into(), root_cause)
+    let words = status.source().map_or_else(|| status.message().into(), root_cause);
+    if words.contains("UnknownIssuer") || words.contains("BadSignature") {
+        return format!("{words} (`ca_file` or PTXFARM_CA_FILE has to name this farm's ca.pem)");
+    }
+    words
 }
 
 fn root_cause(error: &dyn Error) -> String {

@@ -70,7 +70,9 @@ impl Gate {
         let suffices =
             |&role: &Role| role == needed || (role, needed) == (Role::Admin, Role::Client);
         match roles.first() {
-            None => Err(Status::unauthenticated("the farm does not know this token")),
+            None => Err(Status::unauthenticated(
+                "the farm does not know this token; `token` or PTXFARM_TOKEN has to be one of its own",
+            )),
             Some(_) if roles.iter().any(suffices) => Ok(()),
             Some(role) => Err(Status::permission_denied(format!(
                 "this needs the {needed} role, and the token has the {role} role"

@@ -12,6 +12,8 @@ mod layout;
 mod pack;
 mod upload;
 
+use std::error::Error as StdError;
+
 pub use bucket::{Bucket, Found, Health};
 pub use layout::Area;
 
@@ -25,14 +27,15 @@ pub enum Error {
     #[error("no answer in time")]
     Slow,
     /// A request failed.
-    #[error("{0}")]
+    #[error("{0}; check the bucket's url, endpoint, region and keys")]
     Request(String),
 }
 
 impl From<object_store::Error> for Error {
     fn from(error: object_store::Error) -> Self {
+        let causes = std::iter::successors(Some(&error as &dyn StdError), |&it| it.source());
+        let text = causes.last().unwrap_or(&error).to_string();
         // After its code, an S3 error may quote the request, session token and all.
-        let text = error.to_string();
         let text = text.split("</Code>").next().unwrap_or_default();
         let text = match (text.split_once('<'), text.split_once("<Code>")) {
             (Some((request, _)), Some((_, code))) => format!("{request}{code}"),
@@ -52,6 +55,8 @@ mod tests {
                       </Code><CanonicalRequest>x-amz-security-token:hush</CanonicalRequest></Error>";
         let error =
             Error::from(object_store::Error::Generic { store: "S3", source: source.into() });
-        assert_eq!(error.to_string(), "Generic S3 error: 403 Forbidden: SignatureDoesNotMatch");
+        assert!(
+            matches!(error, Error::Request(it) if it == "403 Forbidden: SignatureDoesNotMatch")
+        );
     }
 }

@@ -60,7 +60,7 @@ impl From<Result<Compiled, CompileError>> for Answer {
         let status = match error {
             CompileError::Rejected(_) => Status::Rejected,
             CompileError::Target(_) | CompileError::Options(_) => Status::BadArgument,
-            CompileError::Driver(_) => Status::Driver,
+            CompileError::NoGpu | CompileError::Driver(_) => Status::Driver,
             _ => Status::Unavailable,
         };
         Self::failure(status, &error.to_string())

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use bytesize::ByteSize;
 use ptxfarm_access::Grant;
-use ptxfarm_home::{ConfigError, read_toml};
+use ptxfarm_home::{Capacity, ConfigError, read_toml};
 use ptxfarm_model::BucketSettings;
 use serde::Deserialize;
 
@@ -20,7 +20,7 @@ pub struct Config {
     /// Where to keep the store. Default: `coordinator` in the home.
     pub data: Option<PathBuf>,
     /// The disk space that the store may use.
-    pub cache_size: ByteSize,
+    pub cache_size: Capacity,
     /// The durable tier behind the store.
     pub bucket: Option<BucketSettings>,
     /// Listen beyond loopback even without TLS and tokens.
@@ -59,7 +59,7 @@ impl Default for Config {
             listen: ([127, 0, 0, 1], 7600).into(),
             http: None,
             data: None,
-            cache_size: ByteSize::gib(50),
+            cache_size: Capacity::gib(50),
             bucket: None,
             insecure: false,
             worker_timeout_seconds: 10,

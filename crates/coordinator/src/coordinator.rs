@@ -42,9 +42,9 @@ impl Coordinator {
     pub(crate) fn start(config: &Config, data: &Path) -> Result<Arc<Self>, StartError> {
         let bucket =
             config.bucket.as_ref().map(|it| Bucket::open(it, Area::Workers)).transpose()?;
-        let for_merged = config.cache_size.as_u64() / MERGED_MODULES_DIVISOR;
+        let for_merged = config.cache_size.bytes() / MERGED_MODULES_DIVISOR;
         let vault =
-            Vault::open(&data.join("results"), config.cache_size.as_u64() - for_merged, bucket)?;
+            Vault::open(&data.join("results"), config.cache_size.bytes() - for_merged, bucket)?;
         let merged = Cache::new(Store::open(&data.join("merged"), for_merged)?);
         let (harvests, to_keep) = mpsc::channel(FINISHED_BACKLOG);
         let coordinator = Arc::new(Self {

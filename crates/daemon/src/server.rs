@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use ptxfarm_engine::{Cores, Engine};
-use ptxfarm_home::{Config, Home, Rendezvous};
+use ptxfarm_home::{Capacity, Config, Home, Rendezvous};
 use ptxfarm_proto::daemon::daemon_server::DaemonServer;
 use ptxfarm_proto::{FRAME_BYTES, WINDOW_BYTES};
 use ptxfarm_store::{Cache, Store};
@@ -35,9 +35,9 @@ pub async fn serve(home: Home, config: Config, listener: UnixListener) -> io::Re
     let _ = fs_err::remove_dir_all(place.scratch());
     fs_err::create_dir(place.scratch())?;
 
-    let (cache, store_folder) = open_cache(&home, config.cache_size.as_u64());
+    let (cache, store_folder) = open_cache(&home, config.cache_size.bytes());
     let store = store_folder.clone().ok().map(Landmark::at);
-    let memory = config.memory.map(|memory| memory.as_u64());
+    let memory = config.memory.map(Capacity::bytes);
     let cores = Cores::new(
         config.jobs.map(usize::from),
         memory,
@@ -46,7 +46,7 @@ pub async fn serve(home: Home, config: Config, listener: UnixListener) -> io::Re
     let engine = Engine::start(cache, Some(cores), home.mismatches());
     engine.recommend_from(home.shelf());
     let lifetime = Lifetime::default();
-    let client = format!("{}@{}", std::env::var("USER").unwrap_or_default(), ptxfarm_home::host());
+    let client = format!("{}@{}", ptxfarm_home::user(), ptxfarm_home::host());
     let uplinks = Uplinks::new(client, config.jobs != Some(0));
     let service =
         Service::new(engine.clone(), home.journal(), store_folder, lifetime.clone(), uplinks);

@@ -5,12 +5,11 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
-use bytesize::ByteSize;
 use ptxfarm_model::{BucketSettings, FarmAddress, Mode, RepairLevel, Secret, Settings, Share};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
-use crate::{Home, bucket_settings};
+use crate::{Capacity, Home, bucket_settings};
 
 /// A user's settings. Each key `name` is overridden by the variable `PTXFARM_NAME`.
 #[derive(Clone, Debug, Deserialize)]
@@ -40,9 +39,9 @@ pub struct Config {
     /// Local ptxas processes at once. Default: the cores. 0: only if the farm fails.
     pub jobs: Option<u16>,
     /// The memory that those processes may expect to use together. Default: most of the machine's.
-    pub memory: Option<ByteSize>,
+    pub memory: Option<Capacity>,
     /// The disk space that the store may use.
-    pub cache_size: ByteSize,
+    pub cache_size: Capacity,
     /// How long the daemon stays after its last call.
     pub idle_seconds: u32,
 }
@@ -62,7 +61,7 @@ impl Default for Config {
             bucket: None,
             jobs: None,
             memory: None,
-            cache_size: ByteSize::gib(10),
+            cache_size: Capacity::gib(10),
             idle_seconds: 600,
         }
     }
@@ -100,7 +99,7 @@ impl Config {
     /// The home's file, if there is one, under this process's variables.
     pub fn load(home: &Home) -> Result<Self, ConfigError> {
         let mut config = Self::load_for_daemon(home)?;
-        config.authority = config.ca_file.as_ref().map(fs_err::read_to_string).transpose()?;
+        config.authority = config.ca_file.as_deref().map(read_authority).transpose()?;
         Ok(config)
     }
 
@@ -153,6 +152,12 @@ impl Config {
     pub fn settings(&self) -> Settings {
         Settings { mode: self.mode, repair: self.repair, verify: self.verify }
     }
+}
+
+/// Reads the certificate that vouches for a coordinator, with errors that name the setting.
+pub fn read_authority(ca_file: &Path) -> io::Result<String> {
+    fs_err::read_to_string(ca_file)
+        .map_err(|error| io::Error::other(format!("`ca_file` or PTXFARM_CA_FILE: {error}")))
 }
 
 /// Reads a TOML file, with errors that name the file and the line.

@@ -89,3 +89,9 @@ impl Home {
 pub fn host() -> String {
     rustix::system::uname().nodename().to_string_lossy().replace('/', "_")
 }
+
+/// This user's name or, as in many containers, number.
+pub fn user() -> String {
+    let name = std::env::var("USER").ok().filter(|name| !name.is_empty());
+    name.unwrap_or_else(|| rustix::process::geteuid().as_raw().to_string())
+}

@@ -1,6 +1,7 @@
 //! A user's ptxfarm folder: its layout, configuration and journal of calls.
 
 mod bucket;
+mod capacity;
 mod config;
 mod journal;
 mod layout;
@@ -8,8 +9,9 @@ mod rendezvous;
 mod reports;
 
 pub use bucket::bucket_settings;
-pub use config::{Config, ConfigError, read_toml};
+pub use capacity::Capacity;
+pub use config::{Config, ConfigError, read_authority, read_toml};
 pub use journal::{Journal, append_json_line};
-pub use layout::{Home, host};
+pub use layout::{Home, host, user};
 pub use rendezvous::Rendezvous;
 pub use reports::Reports;

@@ -211,6 +211,9 @@ pub(crate) fn visit_objects<E: From<Error>>(
     visit: &mut dyn FnMut(Object<'_>) -> Result<(), E>,
 ) -> Result<(), E> {
     let name = path.display().to_string();
+    if path.is_dir() {
+        return Err(unknown_kind(&name).into());
+    }
     let file = File::open(path).map_err(Error::from)?;
     let span = Span::whole(&file).map_err(Error::from)?;
     if let Some(object) = Object::recognise(&name, span)? {
@@ -232,6 +235,11 @@ pub(crate) fn visit_objects<E: From<Error>>(
     Ok(())
 }
 
+fn unknown_kind(file: &str) -> Error {
+    let expected = "a fatbin, a cubin, an object, an archive, a library or an executable";
+    Error::WrongKind { file: file.into(), expected }
+}
+
 struct Member<'a> {
     name: Box<OsStr>,
     /// `None` in a thin archive, whose members are files beside it.
@@ -241,8 +249,7 @@ struct Member<'a> {
 fn members<'a>(name: &str, span: Span<'a>) -> Result<Vec<Member<'a>>> {
     let magic = span.head(archive::MAGIC.len())?;
     if magic != archive::MAGIC && magic != archive::THIN_MAGIC {
-        let expected = "a fatbin, a cubin, an object, an archive, a library or an executable";
-        return Err(Error::WrongKind { file: name.into(), expected });
+        return Err(unknown_kind(name));
     }
     let list = |lazy: &Lazy<'_>| {
         let members = ArchiveFile::parse(lazy).ok()?.members().map(|member| {

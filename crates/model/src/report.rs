@@ -74,6 +74,10 @@ pub struct Totals {
     pub remote: u64,
     /// The CPU time that ptxas once spent on what was reused.
     pub saved_seconds: f64,
+    /// For each call that the farm let down, why.
+    pub farm_faults: Vec<String>,
+    /// For each call that could not read the bucket, why.
+    pub bucket_faults: Vec<String>,
 }
 
 impl FromIterator<Report> for Totals {
@@ -87,6 +91,8 @@ impl FromIterator<Report> for Totals {
             sum.compiled += report.compiled;
             sum.remote += report.remote;
             sum.saved_seconds += report.saved_seconds;
+            sum.farm_faults.extend(report.farm);
+            sum.bucket_faults.extend(report.bucket);
         }
         sum
     }

@@ -11,7 +11,7 @@ use ptxfarm_client::Assembler;
 use ptxfarm_model::{Outcome, Progress, Report, Totals};
 use ptxfarm_toolchain::CommandLine;
 
-use crate::display::{count, seconds, totals};
+use crate::display::{count, seconds, totals, warnings};
 
 /// Enough modules at once to keep a machine or a farm busy.
 pub const AT_ONCE: usize = 16;
@@ -54,6 +54,7 @@ impl Batch {
         self.bar.finish_and_clear();
         let failed = results.iter().filter(|result| result.is_none()).count();
         let sum: Totals = results.into_iter().flatten().collect();
+        eprint!("{}", warnings(&sum));
         eprintln!(
             "{} in {}: {}{}",
             count(sum.modules, "module"),

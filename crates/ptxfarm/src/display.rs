@@ -54,6 +54,20 @@ pub fn totals(sum: &Totals) -> String {
     )
 }
 
+/// A line each for the farm and the bucket, if calls had to do without them.
+pub fn warnings(sum: &Totals) -> String {
+    let warning = |(what, faults): (&str, &Vec<String>)| {
+        let (modules, why) = (count(faults.len() as u64, "module"), inert(faults.last()?));
+        Some(format!(
+            "ptxfarm: warning: {modules} did without the {what} (see `ptxfarm doctor`): {why}\n"
+        ))
+    };
+    [("farm", &sum.farm_faults), ("bucket", &sum.bucket_faults)]
+        .into_iter()
+        .filter_map(warning)
+        .collect()
+}
+
 /// Somebody else's text, with nothing in it that a terminal would obey.
 pub fn inert(text: &str) -> String {
     text.chars().map(|c| if c.is_control() { char::REPLACEMENT_CHARACTER } else { c }).collect()

@@ -15,6 +15,13 @@ pub(crate) const ADVISERS: [Adviser; 6] = [
     missing_rounding,
 ];
 
+/// For a file that is compiled already, of which any other hint would mislead.
+pub(crate) fn not_text(file: &[u8]) -> Option<String> {
+    let is_binary = file.starts_with(b"\x7fELF") || file.starts_with(b"\x50\xed\x55\xba");
+    is_binary
+        .then(|| "this is a cubin, an object or a fatbin, and not PTX; name a .ptx file".into())
+}
+
 fn damaged_text(refusal: &Refusal<'_>) -> Option<String> {
     let (ptx, no_version) = (refusal.ptx, refusal.said("Missing .version"));
     let no_parse = no_version || refusal.said("Parsing error");

@@ -92,6 +92,9 @@ impl<'a> Mender<'a> {
     }
 
     fn hints(&self, refusal: &Refusal<'_>, diagnoses: &[Diagnosis]) -> Vec<String> {
+        if let Some(hint) = advice::not_text(self.original).filter(|_| !diagnoses.is_empty()) {
+            return vec![hint];
+        }
         let mut hints = Vec::new();
         // The user is shown ptxas's first refusal, which need not mention what is left now.
         if let Some(Diagnosis { line, message }) = diagnoses.first().filter(|_| self.rounds > 0) {

@@ -25,7 +25,7 @@ pub enum FarmError {
     #[error("{0}")]
     Address(String),
     /// No coordinator could be reached.
-    #[error("cannot reach the farm: {0}")]
+    #[error("cannot reach the farm: {0}; check the URL, its http or https, and that it runs")]
     Unreachable(String),
     /// The token is missing, unknown or of the wrong role.
     #[error("{0}")]

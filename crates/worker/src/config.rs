@@ -2,8 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use bytesize::ByteSize;
-use ptxfarm_home::{ConfigError, read_toml};
+use ptxfarm_home::{Capacity, ConfigError, read_toml};
 use ptxfarm_model::Secret;
 use serde::Deserialize;
 
@@ -22,7 +21,7 @@ pub struct Config {
     /// Jobs at once. Default: the cores.
     pub slots: Option<u16>,
     /// The memory that jobs share. Default: most of the machine's.
-    pub memory: Option<ByteSize>,
+    pub memory: Option<Capacity>,
     /// Where ptxas works. Default: the temporary folder.
     pub scratch: Option<PathBuf>,
     /// Install a version of ptxas when a client wants one that no worker has.

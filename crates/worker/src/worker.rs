@@ -11,7 +11,7 @@ use bytes::Bytes;
 use parking_lot::Mutex;
 use ptxfarm_access::{Connection, describe};
 use ptxfarm_engine::{Activity, Cores, Job};
-use ptxfarm_home::Home;
+use ptxfarm_home::{Capacity, Home, read_authority};
 use ptxfarm_model::FarmAddress;
 use ptxfarm_proto::RELEASE;
 use ptxfarm_proto::farm::{self as wire, Offer};
@@ -78,12 +78,8 @@ impl Worker {
         home: &Home,
         user: &ptxfarm_home::Config,
     ) -> Result<Arc<Self>, WorkerError> {
-        let authority = config
-            .ca_file
-            .as_ref()
-            .or(user.ca_file.as_ref())
-            .map(fs_err::read_to_string)
-            .transpose()?;
+        let ca_file = config.ca_file.as_deref().or(user.ca_file.as_deref());
+        let authority = ca_file.map(read_authority).transpose()?;
         let urls =
             config.coordinator.as_ref().or(user.coordinator.as_ref()).ok_or(WorkerError::NoFarm)?;
         let address =
@@ -94,7 +90,7 @@ impl Worker {
         let parent =
             std::path::absolute(config.scratch.clone().unwrap_or_else(std::env::temp_dir))?;
         let scratch = tempfile::Builder::new().prefix("ptxfarm-worker-").tempdir_in(parent)?;
-        let memory = config.memory.map_or_else(Cores::default_memory, |memory| memory.as_u64());
+        let memory = config.memory.map_or_else(Cores::default_memory, Capacity::bytes);
         let sandbox = Sandbox::new(config.sandbox, memory);
         let inventory = ptxfarm_gpu::detect();
         let gpu = |gpu: ptxfarm_gpu::Gpu| wire::Gpu {

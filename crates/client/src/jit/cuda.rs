@@ -90,7 +90,10 @@ impl Client {
 
 impl From<DriverError> for CompileError {
     fn from(error: DriverError) -> Self {
-        Self::Driver(format!("{:?}", error.0))
+        match error.0 {
+            CUresult::CUDA_ERROR_NO_DEVICE => Self::NoGpu,
+            code => Self::Driver(format!("{code:?}")),
+        }
     }
 }
 

@@ -61,6 +61,11 @@ pub enum CompileError {
     /// Every ptxas here writes cubins that the driver cannot take.
     #[error("found no ptxas that suits a CUDA {0} driver; run `ptxfarm toolchain install {0}`")]
     NoPtxasForDriver(String),
+    /// There is no device to compile for.
+    #[error(
+        "this machine has no GPU or no CUDA driver; to compile, name an architecture like sm_90"
+    )]
+    NoGpu,
     /// The driver refused our cubin, or could not describe its device.
     #[error("the CUDA driver failed with {0}")]
     Driver(String),

@@ -54,7 +54,7 @@ impl Monitor {
             relies_on_loopback: config.tokens.is_empty() && self.tls.is_none() && !config.insecure,
             history: Mutex::new(History::new()),
             store_bytes: AtomicU64::new(0),
-            store_limit_bytes: config.cache_size.as_u64(),
+            store_limit_bytes: config.cache_size.bytes(),
             describing: tokio::sync::Mutex::default(),
         });
         let router = routes::router(site.clone());

@@ -57,7 +57,7 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     fs_err::create_dir_all(&args.out_dir)?;
     let scratch = args.fatbin.then(tempfile::tempdir).transpose()?;
     let tasks = tasks(args, scratch.as_ref().map(|folder| folder.path()))?;
-    let sizes = tasks.iter().map(|task| Ok(fs_err::metadata(task.file)?.len()));
+    let sizes = tasks.iter().map(|task| Ok(fs_err::File::open(task.file)?.metadata()?.len()));
     let batch = Batch::new(sizes.sum::<Result<_>>()?)?;
 
     let results = stream::iter(tasks.iter().enumerate())
@@ -166,6 +166,8 @@ async fn compile(context: &Context, task: &Task<'_>, batch: &Batch) -> Result<Op
         };
         if succeeded {
             writeln!(io::stdout(), "{task}  {}", summary(&report))?;
+        } else {
+            eprintln!("ptxfarm: error: {}", task.refusal());
         }
         Ok(succeeded.then_some(report))
     })
@@ -203,6 +205,17 @@ fn version_of(ptx: &[u8]) -> Option<(u16, u16)> {
     let directive = outline(ptx).find(|item| item.kind == ItemKind::Version)?;
     let (major, minor) = str::from_utf8(&ptx[directive.name?]).ok()?.split_once('.')?;
     Some((major.parse().ok()?, minor.parse().ok()?))
+}
+
+impl Task<'_> {
+    fn refusal(&self) -> String {
+        let (product, file, arch) = (self.product.display(), self.file.display(), &self.arch);
+        let mut text = format!("{product} is not written: ptxas rejects {file} for {arch}");
+        if self.line.options.check_only() {
+            text += ", which embeds the PTX as it is; `ptxfarm repair -o` writes a mended copy";
+        }
+        text
+    }
 }
 
 impl std::fmt::Display for Task<'_> {

@@ -3,13 +3,13 @@
 use std::io::{self, Write};
 use std::process::ExitCode;
 
-use anyhow::{Context as _, Result, anyhow, bail, ensure};
+use anyhow::{Context as _, Result, bail, ensure};
 use ptxfarm_bucket::{Area, Bucket};
 use ptxfarm_client::Context;
 use ptxfarm_model::{BucketSettings, FarmAddress, Mode};
 use ptxfarm_proto::farm::{self as wire, FarmStatus};
-use ptxfarm_toolchain::{TUNING_VARIABLES, Toolchain, find};
-use ptxfarm_uplink::{FarmError, Operator};
+use ptxfarm_toolchain::{TUNING_VARIABLES, Toolchain};
+use ptxfarm_uplink::Operator;
 
 use crate::display::{count, inert};
 use crate::farm::Address;
@@ -60,10 +60,7 @@ fn settings() -> Result<(Context, String)> {
 }
 
 fn toolchain(context: &Context) -> Result<(Toolchain, String)> {
-    let toolchain = context
-        .ptxas_candidates()?
-        .find_map(|path| Toolchain::identify(&path).ok())
-        .ok_or(find::NotFound::Anywhere)?;
+    let toolchain = super::toolchain::in_use(context)?;
     let found = format!(
         "{} at {}, id {:.12}",
         toolchain.version,
@@ -91,17 +88,9 @@ fn farm(address: Option<FarmAddress>) -> Result<(Option<FarmStatus>, String)> {
     let Some(address) = address else {
         return Ok((None, "none is named, so this machine compiles by itself; to use one, set PTXFARM_COORDINATOR".into()));
     };
-    match block_on(async { Operator::new(&address)?.status().await })? {
-        Ok(status) => {
-            let found =
-                format!("{} answers, with release {}", address.urls.join(","), status.release);
-            Ok((Some(status), found))
-        }
-        Err(error @ FarmError::Unreachable(_)) => Err(anyhow!(
-            "{error}; check the URL and its http or https, PTXFARM_CA_FILE, and that the coordinator runs"
-        )),
-        Err(error) => Err(error.into()),
-    }
+    let status = block_on(async { Operator::new(&address)?.status().await })??;
+    let found = format!("{} answers, with release {}", address.urls.join(","), status.release);
+    Ok((Some(status), found))
 }
 
 fn workers(status: &FarmStatus, toolchain: &Toolchain) -> Result<((), String)> {

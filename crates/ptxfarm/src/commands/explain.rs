@@ -8,7 +8,7 @@ use ptxfarm_home::Home;
 use ptxfarm_model::Record;
 use ptxfarm_ptx::demangled;
 
-use crate::display::{count, inert, seconds, summary};
+use crate::display::{inert, seconds, summary};
 
 /// Template instantiations run to thousands of characters; `--json` has them whole.
 const MAX_NAME_CHARS: usize = 160;

@@ -32,7 +32,7 @@ pub struct Args {
     #[arg(short, long)]
     verbose: bool,
     /// The link command: gcc, clang, nvcc, icpx or the like, and its arguments
-    #[arg(last = true, required_unless_present = "print_flags")]
+    #[arg(trailing_var_arg = true, required_unless_present = "print_flags")]
     command: Vec<OsString>,
 }
 

@@ -11,7 +11,7 @@ use ptxfarm_model::Totals;
 
 use super::env::Setup;
 use crate::child;
-use crate::display::{count, totals};
+use crate::display::{count, totals, warnings};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -47,7 +47,8 @@ pub fn run(args: &Args) -> Result<ExitCode> {
         }
     };
     if let Some(reports) = reports.filter(|_| !args.quiet) {
-        let _ = writeln!(io::stderr(), "ptxfarm: {}", summary(&reports.read().collect()));
+        let sum = reports.read().collect();
+        let _ = writeln!(io::stderr(), "{}ptxfarm: {}", warnings(&sum), summary(&sum));
     }
     Ok(child::end_as(status))
 }

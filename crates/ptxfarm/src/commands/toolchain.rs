@@ -2,10 +2,11 @@
 
 use std::io::{self, Write};
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, anyhow, ensure};
 use ptxfarm_client::Context;
-use ptxfarm_toolchain::Toolchain;
+use ptxfarm_toolchain::find::NotFound;
 use ptxfarm_toolchain::install::{LICENCE_URL, Parts, TESTED};
+use ptxfarm_toolchain::{IdentifyError, Toolchain};
 
 use crate::display::table;
 
@@ -40,14 +41,23 @@ fn install(context: &Context, version: &str, nvcc: bool) -> Result<()> {
     Ok(writeln!(io::stdout(), "{}", program.display())?)
 }
 
+/// The ptxas that calls run: the first candidate that does not lead back to ptxfarm.
+pub fn in_use(context: &Context) -> Result<Toolchain> {
+    let mut identified = context.ptxas_candidates()?.map(|path| Toolchain::identify(&path));
+    let first = identified.find(|it| !matches!(it, Err(IdentifyError::LeadsBack(_))));
+    first
+        .ok_or(NotFound::Anywhere)?
+        .map_err(|error| anyhow!("{error}; set PTXFARM_PTXAS to a real one"))
+}
+
 fn list(mut context: Context) -> Result<()> {
-    let candidates = context.ptxas_candidates().or_else(|error| {
-        eprintln!("ptxfarm: warning: {error}");
+    let in_use = in_use(&context).inspect_err(|error| eprintln!("ptxfarm: warning: {error}")).ok();
+    if in_use.is_none() {
         context.config.ptxas = None;
-        context.ptxas_candidates()
-    })?;
+    }
     let mut found: Vec<Toolchain> = Vec::new();
-    for toolchain in candidates.filter_map(|path| Toolchain::identify(&path).ok()) {
+    for toolchain in context.ptxas_candidates()?.filter_map(|path| Toolchain::identify(&path).ok())
+    {
         if found.iter().all(|known| known.path != toolchain.path) {
             found.push(toolchain);
         }
@@ -60,9 +70,10 @@ fn list(mut context: Context) -> Result<()> {
         return Ok(());
     }
     let mut table = table(["", "VERSION", "ID", "PATH"]);
-    for (rank, toolchain) in found.iter().enumerate() {
+    for toolchain in &found {
+        let is_in_use = in_use.as_ref().is_some_and(|it| it.path == toolchain.path);
         table.add_row([
-            if rank == 0 { "in use" } else { "" },
+            if is_in_use { "in use" } else { "" },
             &toolchain.version.to_string(),
             &toolchain.id.to_hex()[..12],
             &toolchain.path.display().to_string(),

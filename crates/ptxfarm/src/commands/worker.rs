@@ -4,9 +4,9 @@ use std::io;
 use std::path::PathBuf;
 
 use anyhow::Result;
-use bytesize::ByteSize;
 use futures::StreamExt;
 use ptxfarm_client::Context;
+use ptxfarm_home::Capacity;
 use ptxfarm_worker::{Config, Worker};
 
 use crate::runtime::serve;
@@ -25,7 +25,7 @@ pub struct Args {
     slots: Option<u16>,
     /// The memory that jobs share, such as 64GiB [default: three quarters of the machine's]
     #[arg(long, value_name = "SIZE")]
-    memory: Option<ByteSize>,
+    memory: Option<Capacity>,
     /// Leave after this long without a job [default: stay]
     #[arg(long, value_name = "N")]
     idle_seconds: Option<u32>,

@@ -161,6 +161,7 @@ fn wrong_settings_are_explained_and_no_secret_is_shown() {
         ("AWS_SESSION_TOKEN", "dummy-secret\nin two lines", "a line end"),
         ("PTXFARM_BUCKET_CREDENTIALS", "none", "AccessDenied"),
         ("PTXFARM_BUCKET", "bucket", "s3://NAME"),
+        ("PTXFARM_BUCKET", "s3://nope", "NoSuchBucket; check the bucket's url"),
         ("PTXFARM_BUCKET_ENDPOINT", "http://me:dummy-secret@127.0.0.1:1", "no password"),
     ] {
         let client = s3.attach(machine()).with("PTXFARM_MODE", "whole").with(name, value);

@@ -28,11 +28,15 @@ fn compile_writes_a_cubin_for_each_file_and_architecture() {
 fn compile_says_what_is_wrong() {
     let machine = machine();
     machine.write("a.ptx", "nonsense");
-    machine.write("other/a.ptx", "nonsense");
+    machine.write("other/a.ptx", small_kernels([0]));
+    machine.real_cubin("-arch=sm_90 other/a.ptx");
     for (args, expected) in [
         ("a.ptx --arch sm_90", "a.ptx, line 1"),
         ("a.ptx --arch 90", "like sm_90"),
-        ("missing.ptx --arch sm_90", "missing.ptx"),
+        ("a.ptx --arch sm_90", "a.sm_90.cubin is not written: ptxas rejects a.ptx for sm_90"),
+        ("a.ptx --arch compute_90 --fatbin", "for compute_90, which embeds the PTX as it is"),
+        ("elf.o --arch sm_90", "hint: this is a cubin, an object or a fatbin, and not PTX"),
+        ("missing.ptx --arch sm_90", "failed to open file `missing.ptx`"),
         ("a.ptx other/a.ptx --arch sm_90", "would both be written"),
     ] {
         let said = error_of(&machine, &format!("compile {args}"));
@@ -112,4 +116,36 @@ fn an_installed_toolchain_is_listed_and_chosen_by_version() {
             .any(|line| line.contains("in use") && line.contains("12.9.86"))
     );
     assert_eq!(machine.agrees_on(small_kernels(0..2)).route, Route::Split);
+}
+
+#[test]
+fn a_chosen_program_that_is_no_ptxas_is_not_passed_over() {
+    let machine = machine()
+        .with("PTXFARM_PTXAS", "/bin/true")
+        .with("CUDA_HOME", ptxas("13.0").with_file_name(".."));
+    let doctor = machine.answer(&mut machine.ptxfarm("doctor"), "nothing").stdout.to_string();
+    assert!(doctor.contains("FAIL  ptxas     /bin/true --version does not answer"), "{doctor}");
+    let listed = machine.stdout("toolchain list");
+    assert!(listed.contains("13.0.88") && !listed.contains("in use"), "{listed}");
+}
+
+#[test]
+fn a_bad_size_or_certificate_is_refused_with_the_remedy() {
+    for (name, value, expected) in [
+        ("PTXFARM_CACHE_SIZE", "10", "write it like 10 GiB"),
+        ("PTXFARM_MEMORY", "lots", "write it like 10 GiB"),
+        ("PTXFARM_CA_FILE", "missing.pem", "`ca_file` or PTXFARM_CA_FILE: failed to open"),
+        ("PTXFARM_CA_FILE", "/dev/null", "holds no certificate"),
+    ] {
+        let said =
+            error_of(&machine().with(name, value), "status --coordinator https://127.0.0.1:1");
+        assert!(said.contains(expected), "{name}={value}: {said}");
+    }
+    let machine = machine();
+    for value in ["10", "'lots'"] {
+        machine.write("home/config.toml", format!("jobs = 1\ncache_size = {value}"));
+        let said = error_of(&machine, "status");
+        assert!(said.contains("line 2: expected a size") && said.contains("10 GiB"), "{said}");
+    }
+    assert!(error_of(&machine, "worker --memory 64").contains("write it like 10 GiB"));
 }

@@ -227,3 +227,17 @@ fn past_a_limit_the_client_compiles_by_itself() {
         finishes_locally(&farm.machine(), 0, why);
     }
 }
+
+#[test]
+fn a_summary_says_when_the_farm_was_not_used() {
+    let client = machine().with("PTXFARM_COORDINATOR", "127.0.0.1:1");
+    let under_run = format!("run {PTXFARM} ptxas -arch=sm_90 a.ptx");
+    for (kernel, args) in [(0, "compile a.ptx --arch sm_90"), (1, &under_run)] {
+        client.write("a.ptx", small_kernels([kernel]));
+        let said = client.answer(&mut client.ptxfarm(args), "nothing").stderr.to_string();
+        assert!(
+            said.contains("1 module did without the farm") && said.contains("URL like"),
+            "{said}"
+        );
+    }
+}

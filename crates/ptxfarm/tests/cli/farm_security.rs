@@ -43,7 +43,7 @@ fn init_makes_a_farm_in_which_each_token_has_only_its_role() {
     assert!(error_of(&bearing(""), "status").contains("needs a token"));
     keys.stdout("init other");
     let distrustful = bearing(&tokens[0]).with("PTXFARM_CA_FILE", keys.path("other/client/ca.pem"));
-    assert!(error_of(&distrustful, "status").contains("certificate"));
+    assert!(error_of(&distrustful, "status").contains("has to name this farm's ca.pem"));
 
     let stranger = bearing("a wrong token");
     assert!(

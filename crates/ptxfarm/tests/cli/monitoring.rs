@@ -237,7 +237,7 @@ fn one_id_follows_a_call_through_every_log() {
     let host = machine().with(json, "json").with("PTXFARM_LOG", "debug");
     let farm = Farm::start_on(host, "coordinator");
     let worker = farm.worker_on(farm.machine().with(json, "json"), "a", "");
-    let client = farm.machine().with(json, "json");
+    let client = farm.machine().with(json, "json").with("USER", "");
     let id = client.agrees_on(small_kernels(0..2)).id;
 
     let messages = |log: String| -> Vec<Value> {
@@ -248,6 +248,8 @@ fn one_id_follows_a_call_through_every_log() {
     assert_eq!(messages(daemon_log), ["answered"]);
     assert_eq!(messages(farm.coordinator.machine.read("node.log"))[..2], ["build", "assigned"]);
     assert_eq!(messages(worker.machine.read("node.log"))[0], "job ended");
+    let nameless = format!(r#""client":"{}@"#, rustix::process::geteuid().as_raw());
+    assert!(farm.coordinator.machine.read("node.log").contains(&nameless));
 }
 
 #[test]

@@ -3,8 +3,8 @@
 use std::process::Command;
 use std::time::Duration;
 
-use cudarc::driver::CudaContext;
 use cudarc::driver::sys::CUresult;
+use cudarc::driver::{CudaContext, DriverError};
 use cudarc::nvrtc::Ptx;
 use ptxfarm_client::{Client, CompileError, Module, Route, cuda};
 use ptxfarm_testkit::{Machine, checked, eventually, is_alive, ptxas, small_kernels};
@@ -153,4 +153,6 @@ fn with_or_without_a_driver_nothing_panics() {
     assert!(cuda::context(1 << 20).is_err() && cuda::current_device().is_err());
     let error = client(&machine).load_raw(module()).unwrap_err();
     assert_ne!(error.0, CUresult::CUDA_SUCCESS);
+    let no_driver = CompileError::from(DriverError(CUresult::CUDA_ERROR_NO_DEVICE)).to_string();
+    assert!(no_driver.contains("no GPU or no CUDA driver"), "{no_driver}");
 }

@@ -112,3 +112,8 @@ fn the_library_visits_the_cubins_that_cuobjdump_lists() {
         assert!(cubins.iter().all(|cubin| cubin.starts_with(b"\x7fELF")));
     }
 }
+
+#[test]
+fn a_folder_is_refused_by_name() {
+    assert_says(&super::workshop().fails("ptxfarm size tmp"), "tmp is not a fatbin, a cubin");
+}

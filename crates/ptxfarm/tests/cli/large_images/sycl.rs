@@ -179,7 +179,7 @@ fn a_link_that_is_told_to_stop_cleans_up() {
          ls tmp; kill -$SIGNAL $PPID; exec sleep 60",
     );
     for (signal, status) in [("TERM", "status 143\n"), ("HUP", "status 129\n")] {
-        let link = format!("env --default-signal SIGNAL={signal} ptxfarm link -- ./icpx -fsycl");
+        let link = format!("env --default-signal SIGNAL={signal} ptxfarm link ./icpx -fsycl");
         let said = work.ok(&format!("{link} || echo status $?"));
         assert!(said.starts_with("ptxfarm-link-") && said.ends_with(status), "{said}");
         assert_eq!(work.ok("ls tmp"), "");
