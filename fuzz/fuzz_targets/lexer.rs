@@ -3,7 +3,7 @@
 #![no_main]
 
 use bstr::ByteSlice;
-use ptxfarm_ptx::{Lexer, lex, outline, pin_source_files};
+use ptxfarm_ptx::{Lexer, checksum, lex, outline, pin_source_files};
 
 libfuzzer_sys::fuzz_target!(|ptx: &[u8]| {
     let mut end = 0;
@@ -17,6 +17,8 @@ libfuzzer_sys::fuzz_target!(|ptx: &[u8]| {
         outline(ptx).flat_map(|item| Lexer::within(ptx, item.range).code()).eq(lex(ptx).code())
     );
 
-    let pinned = pin_source_files(ptx, |_| Some((1, 2)));
-    assert_eq!(pinned.find_iter("\n").count(), ptx.find_iter("\n").count());
+    if let Some(pinned) = pin_source_files(ptx, |_| Some((1, 2))) {
+        assert_eq!(pinned.find_iter("\n").count(), ptx.find_iter("\n").count());
+        assert_eq!(checksum(&pinned), checksum(ptx));
+    }
 });

@@ -11,7 +11,6 @@ pub(crate) const PARAMETER_BANK: u8 = 0x0a;
 pub(crate) const EXTERNS: u8 = 0x0f;
 const FRAME_SIZE: u8 = 0x11;
 pub(crate) const MIN_STACK_SIZE: u8 = 0x12;
-pub(crate) const REGISTER_LIMIT: u8 = 0x1b;
 const CALL_STACK_SIZE: u8 = 0x1e;
 pub(crate) const MAX_STACK_SIZE: u8 = 0x23;
 pub(crate) const REGISTER_COUNT: u8 = 0x2f;

@@ -42,3 +42,17 @@ pub(crate) fn first_users(
     }
     first.into_iter().map(|(_, caller)| caller).collect()
 }
+
+/// For each of `targets`, the functions that reach it, itself included.
+pub(crate) fn users(
+    callees: &[Vec<usize>],
+    targets: impl Iterator<Item = usize>,
+) -> impl Iterator<Item = (usize, Vec<usize>)> {
+    let mut callers = vec![Vec::new(); callees.len()];
+    for (caller, callees) in callees.iter().enumerate() {
+        callees.iter().for_each(|&callee| callers[callee].push(caller));
+    }
+    targets.map(move |target| {
+        (target, walk(callers.len(), [target].into_iter(), |callee, _| callers[callee].clone()))
+    })
+}

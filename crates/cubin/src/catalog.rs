@@ -76,6 +76,9 @@ pub(crate) enum Format {
 const TWIN: &str = ".nv.merc";
 const TWIN_CODE: &str = ".nv.capmerc";
 
+/// In relocatable code, a dot and a checksum follow.
+const PTX_TEXT: &str = ".nv_debug_ptx_txt";
+
 pub(crate) const ADDRESS_TABLE_RELOCATIONS: [&str; 2] = [".rel.nv.constant4", ".rela.nv.constant4"];
 pub(crate) const COMPATIBILITY: &str = ".nv.compat";
 /// Where static shared memory starts. The first function to name a shared variable makes it.
@@ -92,6 +95,15 @@ pub(crate) const RESERVED_SYMBOLS: [&str; 10] = [
     "__UFT_CANONICAL",
     "__UFT_END",
     "__UFT_OFFSET",
+];
+/// The variables that one release or another adds to a module that allocates tensor memory.
+pub const TENSOR_MEMORY_VARIABLES: [&str; 6] = [
+    "__nv_reservedSMEM_allocation_mask",
+    "__nv_reservedSMEM_allocation_phase",
+    "__nv_reservedSMEM_devtool_atexit_pc",
+    "__nv_reservedSMEM_tcgen05_partition",
+    "__nv_reservedSMEM_tmem_allocation_pipeline_mbarrier",
+    "__nv_reservedSMEM_tmem_allocation_pipeline_mbarrier_parity",
 ];
 /// Names for what is in a kernel's constant banks. Many kernels can each have such a symbol.
 pub(crate) const CONSTANTS: &str = "__ocg_const";
@@ -113,7 +125,7 @@ const MODULE_SECTIONS: &[(&str, Class, Stage, Format)] = &[
     (".debug_line", C::Debug, S::Trailer, F::SourceLines),
     (".debug_str", C::Debug, S::Trailer, F::Opaque),
     (".nv_debug_line_sass", C::Debug, S::Trailer, F::PtxLines),
-    (".nv_debug_ptx_txt", C::Debug, S::Trailer, F::PtxText),
+    (PTX_TEXT, C::Debug, S::Trailer, F::PtxText),
     (".note.nv.tkinfo", C::Metadata, S::Preamble, F::Opaque),
     (".note.nv.cuinfo", C::Metadata, S::Preamble, F::Opaque),
     (".note.nv.cuver", C::Metadata, S::Preamble, F::Opaque),
@@ -159,6 +171,7 @@ impl<'a> Role<'a> {
         let name = twin.unwrap_or(name);
         let target = name.strip_prefix(".rela").or_else(|| name.strip_prefix(".rel"));
         let name = target.unwrap_or(name);
+        let name = if name.starts_with(PTX_TEXT) { PTX_TEXT } else { name };
         let (function, &(_, class, stage, format)) =
             match MODULE_SECTIONS.iter().find(|known| known.0 == name) {
                 Some(known) => (None, known),

@@ -18,6 +18,8 @@ pub(crate) enum Property {
     /// How special the instructions are: 1 for most, 2 for textures and others, 4 for `wgmma`.
     InstructionClass,
     TensorMaps,
+    /// 6 where tensor memory holds products of 8-bit integers, and otherwise 5.
+    TensorInstructions,
     /// A mask of the related GPUs that can run the code as it is.
     Siblings,
     /// Whether live code has the address of a shared variable, which erases the symbol for it.
@@ -26,8 +28,9 @@ pub(crate) enum Property {
     Constants,
 }
 
-const VARYING: [Property; 4] = [
+const VARYING: [Property; 5] = [
     Property::InstructionClass,
+    Property::TensorInstructions,
     Property::TensorMaps,
     Property::Siblings,
     Property::SharedBaseErased,
@@ -35,12 +38,16 @@ const VARYING: [Property; 4] = [
 
 impl Property {
     /// The one that this attribute of `.nv.compat` holds, or `None` if the merger doesn't know it.
-    pub fn of_attribute(attribute: u8) -> Option<Self> {
-        match attribute {
-            0x02 => Some(Self::InstructionClass),
-            0x03 => Some(Self::TensorMaps),
-            0x0b => Some(Self::Siblings),
-            0x05..=0x07 | 0x09 | 0x0c..=0x0e => Some(Self::Constants),
+    pub fn of_attribute(attribute: u8, value: &[u8]) -> Option<Self> {
+        match (attribute, value) {
+            (0x02, _) => Some(Self::InstructionClass),
+            (0x03, _) => Some(Self::TensorMaps),
+            (0x05, _) => Some(Self::TensorInstructions),
+            (0x0b, _) => Some(Self::Siblings),
+            // Another value might be some function's doing, and would outlive it in the others.
+            (0x06, [1, 0]) | (0x07 | 0x0d, [1, 1]) | (0x0c, [0, 0]) => Some(Self::Constants),
+            // These come from the target and the release.
+            (0x09 | 0x0e, _) => Some(Self::Constants),
             _ => None,
         }
     }
@@ -53,6 +60,7 @@ impl Property {
     fn is_least(self, value: u64, sm: u8) -> bool {
         match (self, sm) {
             (Self::InstructionClass, _) => value == 1,
+            (Self::TensorInstructions, _) => value == 5,
             (Self::Siblings, 100) => value == 0x09,
             (Self::Siblings, 120) => value == 0x50,
             _ => value == 0,
@@ -139,7 +147,7 @@ fn claims(
 /// Writes the module's values into a copy of `.nv.compat`.
 pub(crate) fn rewrite_compatibility(data: &mut [u8], pieces: &[Piece]) -> Result<()> {
     for record in records(data)? {
-        let property = Property::of_attribute(record.attribute);
+        let property = Property::of_attribute(record.attribute, &data[record.value.clone()]);
         if let Some(property) = property.filter(|&property| property != Property::Constants)
             && let Some(value) = value(property, pieces)
         {

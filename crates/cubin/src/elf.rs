@@ -14,6 +14,8 @@ pub(crate) const SYMBOL_SIZE: usize = 24;
 pub(crate) const ET_REL: u16 = 1;
 pub(crate) const SHN_LORESERVE: u32 = 0xff00;
 pub(crate) const SHN_XINDEX: u16 = 0xffff;
+/// CUDA's own type for reserved shared memory.
+pub(crate) const SHT_RESERVED: u32 = 0x7000_0015;
 pub(crate) const STT_FUNC: u8 = 2;
 pub(crate) const STT_SECTION: u8 = 3;
 

@@ -17,6 +17,8 @@ pub struct Layout {
     pub(crate) tidy_strings: bool,
     /// `.strtab` has names for what is in a kernel's constant banks.
     pub(crate) names_constant_banks: bool,
+    /// A section of reserved shared memory takes its size in the file too.
+    pub(crate) stores_reserved_memory: bool,
 }
 
 const LAYOUTS: [Layout; 3] = [
@@ -27,6 +29,7 @@ const LAYOUTS: [Layout; 3] = [
         gap_per_function: true,
         tidy_strings: false,
         names_constant_banks: false,
+        stores_reserved_memory: true,
     },
     Layout {
         name: "13.5",
@@ -35,6 +38,7 @@ const LAYOUTS: [Layout; 3] = [
         gap_per_function: false,
         tidy_strings: true,
         names_constant_banks: false,
+        stores_reserved_memory: false,
     },
     Layout {
         name: "11.8",
@@ -43,6 +47,7 @@ const LAYOUTS: [Layout; 3] = [
         gap_per_function: false,
         tidy_strings: false,
         names_constant_banks: true,
+        stores_reserved_memory: true,
     },
 ];
 

@@ -28,6 +28,10 @@ pub struct Piece {
     pub(crate) calls: Vec<Call>,
     /// Pairs of routines of which its text is known to need the first one earlier.
     pub(crate) precedences: Vec<[Name; 2]>,
+    /// If it is a kernel with a register limit, a digest of that.
+    pub(crate) limit: Option<u64>,
+    /// Each routine that it reaches, with the limit of each kernel of its batch that did too.
+    pub(crate) routine_limits: Vec<(Name, u64)>,
     /// The size of its call frames before ptxas's last pass.
     pub(crate) early_frame_size: u64,
 }

@@ -179,7 +179,7 @@ impl Engine {
             return Ok(finished);
         }
         let _busy = self.idle.interrupt();
-        let ptx = sources::pin(ptx, self.stated_sources(&request).await?);
+        let ptx = sources::pin(ptx, self.stated_sources(&request).await?)?;
         let compiled = self.compile_text(&request, ptx.clone()).await?;
         if compiled.module.output.succeeded() {
             Ok(self.finish(key, compiled))

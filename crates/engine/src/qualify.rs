@@ -21,7 +21,7 @@ impl Engine {
         ptx: &[u8],
     ) -> Result<Layout, Failure> {
         let options = &request.call.options;
-        let probes = block_in_place(|| ptxfarm_split::probes(options.words(), ptx));
+        let probes = block_in_place(|| ptxfarm_split::probes(ptx));
         let key = KeyBuilder::new("qualification 1").toolchain(&request.toolchain).options(options);
         // Another release's splitter has to qualify for itself.
         let key =

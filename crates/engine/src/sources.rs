@@ -44,7 +44,7 @@ impl Engine {
         match &habit[..] {
             IGNORES => Ok(&[]),
             TAKES_PINS if sources.iter().all(can_be_pinned) => Ok(sources),
-            _ => Err(Declined("only the caller's own ptxas sees its source files aright".into())),
+            _ => Err(only_the_caller_can_tell()),
         }
     }
 
@@ -96,15 +96,19 @@ fn can_be_pinned(source: &Source) -> bool {
 }
 
 /// `ptx` with the stamps of `sources` written into its `.file` directives.
-pub(crate) fn pin(ptx: Bytes, sources: &[Source]) -> Bytes {
+pub(crate) fn pin(ptx: Bytes, sources: &[Source]) -> Result<Bytes, Declined> {
     let stamps: HashMap<_, _> = (sources.iter())
         .filter_map(|source| {
             source.stamp.map(|stamp| (&source.path[..], (stamp.mtime, stamp.size)))
         })
         .collect();
     if stamps.is_empty() {
-        return ptx;
+        return Ok(ptx);
     }
     let pinned = || ptxfarm_ptx::pin_source_files(&ptx, |path| stamps.get(path).copied());
-    block_in_place(pinned).into_owned().into()
+    block_in_place(pinned).map(Bytes::from).ok_or_else(only_the_caller_can_tell)
+}
+
+fn only_the_caller_can_tell() -> Declined {
+    Declined("only the caller's own ptxas sees its source files aright".into())
 }

@@ -2,12 +2,12 @@
 //!
 //! ptxas up to 13.0 stats each one that comes without a time, and records the result in the cubin.
 
-use std::borrow::Cow;
-use std::collections::{HashMap, HashSet};
+use std::collections::HashSet;
 use std::ops::Range;
 
-use memchr::{memchr_iter, memmem};
+use memchr::memmem;
 
+use crate::checksum::{checksum, steer_checksum};
 use crate::lex::{Lexer, TokenKind, integer};
 use crate::outline::{ItemKind, outline};
 
@@ -33,25 +33,33 @@ pub fn source_files(ptx: &[u8]) -> Vec<&[u8]> {
 /// Writes into each directive the modification time (in seconds) and size that `stamp` gives for
 /// its path, so that ptxas makes the same cubin on a machine without the sources.
 ///
-/// No line moves. A path without a stamp stays as it is. So, in effect, does one whose time is 0:
-/// ptxas takes that for no time at all.
-pub fn pin_source_files(ptx: &[u8], stamp: impl Fn(&[u8]) -> Option<(u64, u64)>) -> Cow<'_, [u8]> {
-    let stamps: HashMap<_, _> =
-        source_files(ptx).into_iter().filter_map(|path| Some((path, stamp(path)?))).collect();
-    if stamps.is_empty() {
-        return Cow::Borrowed(ptx);
-    }
-    let mut pinned = Vec::with_capacity(ptx.len() + 32 * stamps.len());
+/// No line moves, and the [`checksum`] stays. A path without a stamp stays as it is. So, in effect,
+/// does one whose time is 0: ptxas takes that for no time at all.
+///
+/// Gives `None` unless each such directive starts its line and ends on it. Only then does ptxas
+/// leave it out of the copy of the text that it puts in the cubin.
+pub fn pin_source_files(
+    ptx: &[u8],
+    stamp: impl Fn(&[u8]) -> Option<(u64, u64)>,
+) -> Option<Vec<u8>> {
+    let mut pinned = Vec::with_capacity(ptx.len() + (8 << 10));
     let mut copied = 0;
-    for Unpinned { path, old_stamp } in unpinned(ptx) {
-        let Some((time, size)) = stamps.get(path) else { continue };
+    for Unpinned { start, path, old_stamp } in unpinned(ptx) {
+        let Some((time, size)) = stamp(path) else { continue };
+        let before = ptx[..start].iter().rfind(|byte| !matches!(byte, b' ' | b'\t'));
+        if before.is_some_and(|&byte| byte != b'\n') || ptx[start..old_stamp.end].contains(&b'\n') {
+            return None;
+        }
         pinned.extend_from_slice(&ptx[copied..old_stamp.start]);
         pinned.extend_from_slice(format!(", {time}, {size}").as_bytes());
         copied = old_stamp.end;
-        pinned.extend(memchr_iter(b'\n', &ptx[old_stamp]).map(|_| b'\n'));
     }
+    let last_stamp_end = pinned.len();
     pinned.extend_from_slice(&ptx[copied..]);
-    Cow::Owned(pinned)
+    if copied > 0 {
+        steer_checksum(&mut pinned, last_stamp_end, checksum(ptx));
+    }
+    Some(pinned)
 }
 
 fn unpinned(ptx: &[u8]) -> impl Iterator<Item = Unpinned<'_>> {
@@ -62,6 +70,7 @@ fn unpinned(ptx: &[u8]) -> impl Iterator<Item = Unpinned<'_>> {
 
 /// A directive with no time, or a time of 0.
 struct Unpinned<'a> {
+    start: usize,
     path: &'a [u8],
     old_stamp: Range<usize>,
 }
@@ -69,7 +78,7 @@ struct Unpinned<'a> {
 impl<'a> Unpinned<'a> {
     fn read(tokens: &mut Lexer<'a>) -> Option<Self> {
         let mut next = |kind| tokens.next_code().filter(|token| token.kind == kind);
-        next(TokenKind::Directive).filter(|token| token.is(".file"))?;
+        let start = next(TokenKind::Directive).filter(|token| token.is(".file"))?.start;
         next(TokenKind::Number)?;
         let path = next(TokenKind::String)?;
         let mut end = path.end();
@@ -79,6 +88,6 @@ impl<'a> Unpinned<'a> {
                 end = next(TokenKind::Number)?.end();
             }
         }
-        Some(Self { path: path.unquoted()?, old_stamp: path.end()..end })
+        Some(Self { start, path: path.unquoted()?, old_stamp: path.end()..end })
     }
 }

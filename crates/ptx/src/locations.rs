@@ -1,7 +1,8 @@
 //! The `.loc` directives of one function.
 
-use std::collections::HashMap;
 use std::ops::Range;
+
+use foldhash::HashMap;
 
 use crate::lex::{Lexer, TokenKind, integer};
 

@@ -4,9 +4,9 @@
 //! moved: comments, CRs, the numbers that compilers count through a file, source positions, and nvcc's
 //! hash of the path. Line ends stay, so a line keeps its distance from the start of its item.
 
-use std::collections::HashSet;
 use std::ops::Range;
 
+use foldhash::{HashSet, HashSetExt};
 use memchr::{memchr, memchr_iter};
 
 use crate::lex::{Lexer, TokenKind, is_word, is_word_start, run};
@@ -14,6 +14,7 @@ use crate::locations::{Locations, Recorder};
 use crate::names::{Numbering, file_tag};
 use crate::outline::{Item, ItemKind};
 use crate::scan::{Marks, in_code};
+use crate::tensor_memory::TensorMemory;
 
 /// Stands for what the canonical form leaves out. Valid PTX has no such byte.
 const ELIDED: u8 = 0x80;
@@ -27,6 +28,8 @@ pub struct Survey<T> {
     pub mentions: Vec<T>,
     /// Whether it names a shared variable that it declares itself.
     pub names_own_shared: bool,
+    /// What it does with tensor memory.
+    pub tensor_memory: TensorMemory,
     /// Where its names first hold nvcc's tag for the source file, which the canonical form omits.
     pub tag: Option<Range<usize>>,
     /// Whether they hold other tags too. The canonical form keeps those.
@@ -56,6 +59,9 @@ pub enum Irregular {
     /// It calls something that is no module-level name.
     #[error("calls through a pointer")]
     IndirectCall,
+    /// It has a `txq` or `suq`, after which ptxas describes every kernel differently.
+    #[error("queries a texture or surface")]
+    TextureQuery,
     /// It has a `.loc` that is malformed or leans on one in another function.
     #[error("has an unusual .loc directive")]
     UnusualLocation,
@@ -90,6 +96,7 @@ pub fn survey<T>(
             calls: Vec::new(),
             mentions: Vec::new(),
             names_own_shared: false,
+            tensor_memory: TensorMemory::Unmanaged,
             tag: None,
             has_other_tags: false,
             locations: Locations::default(),
@@ -216,9 +223,15 @@ impl<T, R: Fn(&[u8]) -> Option<T>, W: FnMut(&[u8])> Surveyor<'_, T, R, W> {
     fn word(&mut self, at: usize) -> Result<(), Irregular> {
         let end = run(self.ptx, at, |byte| byte.is_ascii_lowercase() || byte.is_ascii_digit());
         let is_opcode = matches!(self.ptx[end..], [b'.', _, next, ..] if is_word(next));
-        match is_opcode && &self.ptx[at..end] != b"call" {
-            true => Ok(()),
-            false => self.name(at..run(self.ptx, end, is_word)),
+        match &self.ptx[at..end] {
+            TensorMemory::OPCODE if is_opcode => {
+                let this = TensorMemory::read(Lexer::within(self.ptx, end..self.ptx.len()));
+                self.survey.tensor_memory = self.survey.tensor_memory.max(this);
+                Ok(())
+            }
+            b"txq" | b"suq" if is_opcode => Err(Irregular::TextureQuery),
+            opcode if is_opcode && opcode != b"call" => Ok(()),
+            _ => self.name(at..run(self.ptx, end, is_word)),
         }
     }
 

@@ -2,7 +2,10 @@
 
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
-use ptxfarm_ptx::{ItemKind, Lexer, integer, lex, outline, pin_source_files, source_files};
+use ptxfarm_ptx::{
+    ItemKind, Lexer, checksum, integer, lex, outline, pin_source_files, source_files,
+    steer_checksum,
+};
 
 fn text(bytes: &[u8]) -> &str {
     str::from_utf8(bytes).unwrap()
@@ -88,14 +91,24 @@ fn deep_nesting_needs_no_stack() {
 
 #[test]
 fn only_files_without_a_time_are_pinned() {
-    let ptx = br#".file 1 "a" .file 2 "b", 5, 1 .file 3 "c", 0,
-        7 .file 4 "gone" .file 5 "a" // .file 6 "a""#;
+    let ptx = br#".file 1 "a"
+        .file 2 "b", 5, 1
+        .file 3 "c", 0, 7
+        .file 4 "gone"
+        .file 5 "a" // .file 6 "a""#;
     assert_eq!(source_files(ptx).into_iter().map(text).collect::<Vec<_>>(), ["a", "c", "gone"]);
-    assert_eq!(
-        text(&pin_source_files(ptx, |path| (path != b"gone").then_some((8, 9)))),
-        ".file 1 \"a\", 8, 9 .file 2 \"b\", 5, 1 .file 3 \"c\", 8, 9\n \
-         .file 4 \"gone\" .file 5 \"a\", 8, 9 // .file 6 \"a\""
+    let pinned = pin_source_files(ptx, |path| (path != b"gone").then_some((8, 9))).unwrap();
+    check_tokens(
+        text(&pinned),
+        r#".file 1 "a" , 8 , 9 .file 2 "b" , 5 , 1 .file 3 "c" , 8 , 9 .file 4 "gone" .file 5 "a" , 8 , 9"#,
     );
+}
+
+#[test]
+fn a_directive_that_ptxas_would_copy_into_the_cubin_is_not_pinned() {
+    for ptx in [".address_size 64 .file 1 \"a\"", ".file 1\n\"a\"", ".file 1 \"a\",\n0"] {
+        assert_eq!(pin_source_files(ptx.as_bytes(), |_| Some((8, 9))), None, "{ptx}");
+    }
 }
 
 #[test]
@@ -138,8 +151,20 @@ proptest! {
     }
 
     #[test]
-    fn pinning_moves_no_line(ptx in soup()) {
+    fn pinning_moves_no_line_and_keeps_the_checksum(rest in soup()) {
+        let ptx = [b".file 1 \"a\"\n.entry", &rest[..]].concat();
+        let pinned = pin_source_files(&ptx, |path| (path == b"a").then_some((1, 2))).unwrap();
         let lines = |text: &[u8]| text.iter().filter(|&&byte| byte == b'\n').count();
-        prop_assert_eq!(lines(&pin_source_files(&ptx, |_| Some((1, 2)))), lines(&ptx));
+        prop_assert_eq!((lines(&pinned), checksum(&pinned)), (lines(&ptx), checksum(&ptx)));
+    }
+
+    #[test]
+    fn a_comment_can_give_a_text_any_checksum(mut ptx in soup(), other in soup()) {
+        let rest = ptx.clone();
+        steer_checksum(&mut ptx, 0, checksum(&other));
+        prop_assert_eq!(checksum(&ptx), checksum(&other));
+        let comment = lex(&ptx).next().unwrap();
+        prop_assert!(comment.is_trivia() && comment.text.iter().all(u8::is_ascii_graphic));
+        prop_assert_eq!(&ptx[comment.end()..], rest);
     }
 }

@@ -5,9 +5,9 @@
 //! in the terms of another.
 
 use std::cell::OnceCell;
-use std::collections::HashMap;
 use std::hash::Hash;
 
+use foldhash::HashMap;
 use ptxfarm_cubin::Translation;
 
 use crate::keys::Digest;

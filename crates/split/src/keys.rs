@@ -1,14 +1,15 @@
 //! What each unit's key covers. It must be the same in the module and in any batch.
 
 use blake3::{Hash, Hasher};
-use ptxfarm_ptx::{ItemKind, Linkage, Space};
+use ptxfarm_ptx::{ItemKind, Linkage, Space, TensorMemory};
 
 use crate::coordinates::Coordinates;
 use crate::module::{EntryId, SymbolId};
-use crate::plan::{Plan, Reach, Unit};
+use crate::plan::{Plan, Unit};
+use crate::reach::Reach;
 
 /// Changes whenever a key's meaning or a part's encoding does.
-const FORMAT: &str = "ptxfarm split 6";
+const FORMAT: &str = "ptxfarm split 7";
 
 /// A hash of values, each of which says where it ends.
 pub(crate) struct Digest(Hasher);
@@ -128,6 +129,9 @@ impl<'a> Keys<'a> {
         if reach.names(module, Space::Const) {
             globals.hash(self.constants);
         }
+        if reach.tensor_memory(module) != TensorMemory::Unmanaged {
+            globals.number(plan.couplings.tensor_memory as usize);
+        }
         for &id in &reach.symbols {
             let symbol = &module.symbols[id];
             if symbol.is_variable() || symbol.is_extern() {
@@ -148,6 +152,8 @@ impl<'a> Keys<'a> {
             .number(plan.couplings.has_prototypes.into());
         arrangement
             .number(plan.couplings.has_kernel.into())
+            .number(plan.couplings.tensor_memory as usize)
+            .number(plan.line_info.checksum.unwrap_or_default() as usize)
             .number(plan.couplings.leading_externs.len());
         plan.couplings.externs().for_each(|symbol| _ = arrangement.text(plan.name(symbol)));
         let facets = [

@@ -9,6 +9,7 @@
 
 mod batch;
 mod coordinates;
+mod couplings;
 mod error;
 mod keys;
 mod line_info;
@@ -18,7 +19,9 @@ mod options;
 mod parts;
 mod plan;
 mod probes;
+mod reach;
 mod relocatable;
+mod stubs;
 mod witnesses;
 
 pub use error::Unsplittable;

@@ -1,12 +1,12 @@
 //! A module's source files and inlined names, and the copy of its text that a cubin carries.
 
-use std::collections::{HashMap, HashSet};
-
+use foldhash::{HashMap, HashSet};
 use memchr::memchr_iter;
-use ptxfarm_ptx::{ItemKind, Lexer, TokenKind, integer};
+use ptxfarm_ptx::{ItemKind, Lexer, TokenKind, checksum, integer};
 
 use crate::error::{Reason, Result};
 use crate::module::{EntryId, Module};
+use crate::options::Mode;
 
 /// Larger numbers have not been seen to come out of ptxas unchanged.
 const FILE_LIMIT: u32 = 1 << 15;
@@ -24,6 +24,8 @@ pub(crate) struct LineInfo {
     pub has_locations: bool,
     /// A number that some `.file` has.
     pub some_file: u32,
+    /// In relocatable code, that of the module, which names a section.
+    pub checksum: Option<u32>,
     /// The `.debug_str` section.
     pub strings: Option<EntryId>,
     /// The offset of each label in it.
@@ -31,8 +33,7 @@ pub(crate) struct LineInfo {
 }
 
 impl LineInfo {
-    /// `requested` says whether the options ask for line tables anyway.
-    pub fn read(module: &Module, requested: bool) -> Result<Self> {
+    pub fn read(module: &Module, mode: Mode) -> Result<Self> {
         let mut info = Self::default();
         for section in module.entries_of(|kind| kind == ItemKind::Section) {
             if info.strings.replace(section).is_some()
@@ -67,7 +68,8 @@ impl LineInfo {
                 return Err(Reason::Module("has a .loc with an unknown function name"));
             }
         }
-        info.is_on = requested || info.has_locations;
+        info.is_on = mode.line_info || info.has_locations;
+        info.checksum = (info.is_on && mode.relocatable).then(|| checksum(&module.ptx));
         if info.is_on && module.lines().last().is_some_and(|last| last.end >= LINE_LIMIT) {
             return Err(Reason::Module(
                 "has line info and more lines than ptxas's tables can hold",

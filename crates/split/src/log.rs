@@ -101,11 +101,17 @@ impl Plan {
                     let starts_function = self.mode.relocatable
                         && line.contains(": Function properties for ")
                         && !previous.contains(STARTS_KERNEL);
-                    compiled += usize::from(starts_function || line.contains(STARTS_KERNEL));
+                    let starts = starts_function || line.contains(STARTS_KERNEL);
+                    compiled += usize::from(starts);
                     previous = line;
-                    let log = &mut logs
-                        [*units.order.get(compiled.wrapping_sub(1)).ok_or_else(untraced)?];
-                    log.phased.push((Phase::Statistics, line.to_owned()));
+                    let unit = *units.order.get(compiled.wrapping_sub(1)).ok_or_else(untraced)?;
+                    // ptxas says nothing of some functions, such as those named `__cudart_*`.
+                    if starts
+                        && !line.split([' ', '\'', '\n']).any(|it| it == self.units()[unit].name)
+                    {
+                        return Err(untraced());
+                    }
+                    logs[unit].phased.push((Phase::Statistics, line.to_owned()));
                 }
                 phase => logs[self.roots.len()].phased.push((phase, line.to_owned())),
             }

@@ -3,14 +3,16 @@
 //! Cached parts never meet ptxas together. So this is also where a module is turned away for any
 //! fault that lies between its items rather than inside one.
 
-use std::collections::{HashMap, HashSet};
 use std::io::{BufWriter, Write};
 use std::ops::Range;
 use std::sync::OnceLock;
 
 use bytes::Bytes;
+use foldhash::{HashMap, HashMapExt, HashSet, HashSetExt};
 use memchr::{memchr, memchr_iter, memchr2, memmem};
-use ptxfarm_ptx::{Item, ItemKind, Lexer, Linkage, Locations, Space, Survey, outline, survey};
+use ptxfarm_ptx::{
+    Item, ItemKind, Lexer, Linkage, Locations, Space, Survey, TensorMemory, outline, survey,
+};
 
 use crate::error::{Reason, Result};
 
@@ -42,6 +44,7 @@ pub(crate) struct Entry {
     /// The functions that it calls, as they first appear.
     pub calls: Vec<SymbolId>,
     pub names_own_shared: bool,
+    pub tensor_memory: TensorMemory,
     pub tag: Option<Range<usize>>,
     pub has_other_tags: bool,
     pub locations: Locations,
@@ -180,6 +183,8 @@ fn declare(ptx: &[u8], items: &[Item]) -> Result<Vec<Symbol>> {
         } else if symbol.is_variable() && is_unusual_variable(ptx, item) {
             return symbol
                 .refuse("is a texture, a surface or one of several variables declared together");
+        } else if has_several_results(ptx, item) {
+            return symbol.refuse("has several results, for which ptxas turns off the ABI");
         }
         symbol.entries.push(entry);
     }
@@ -203,6 +208,11 @@ fn is_unusual_variable(ptx: &[u8], item: &Item) -> bool {
         || Lexer::within(ptx, declaration).any(|token| {
             matches!(token.text, b".texref" | b".surfref" | b".samplerref" | b"<" | b",")
         })
+}
+
+fn has_several_results(ptx: &[u8], item: &Item) -> bool {
+    let name = item.name.as_ref().filter(|_| item.kind == ItemKind::Function);
+    name.is_some_and(|name| Lexer::within(ptx, item.range.start..name.start).any(|it| it.is(",")))
 }
 
 /// Digests items and resolves the names in them.
@@ -235,6 +245,7 @@ impl<'a> Reader<'a> {
             uses: Vec::new(),
             calls: Vec::new(),
             names_own_shared: false,
+            tensor_memory: TensorMemory::Unmanaged,
             tag: None,
             has_other_tags: false,
             locations: Locations::default(),
@@ -266,9 +277,25 @@ impl<'a> Reader<'a> {
         if let Some(&last) = entry.uses.last().filter(|&&last| self.symbols[last].entries[0] > id) {
             return self.symbols[last].refuse("is used before it is declared");
         }
-        let Survey { mut calls, names_own_shared, tag, has_other_tags, locations, .. } = survey;
+        let Survey {
+            mut calls,
+            names_own_shared,
+            tensor_memory,
+            tag,
+            has_other_tags,
+            locations,
+            ..
+        } = survey;
         let mut seen = HashSet::new();
         calls.retain(|&callee| seen.insert(callee));
-        Ok(Entry { calls, names_own_shared, tag, has_other_tags, locations, ..entry })
+        Ok(Entry {
+            calls,
+            names_own_shared,
+            tensor_memory,
+            tag,
+            has_other_tags,
+            locations,
+            ..entry
+        })
     }
 }

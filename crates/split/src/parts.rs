@@ -1,10 +1,11 @@
 //! Turns a batch's output into parts, and parts into the module's output.
 
-use bytes::Bytes;
+use bytes::{Buf, Bytes};
 use ptxfarm_cubin::{
-    Frame, Function, Piece, Pieces, Source, Translation, first_difference, take_apart,
+    Frame, Function, Piece, Pieces, Source, TENSOR_MEMORY_VARIABLES, Translation, first_difference,
+    take_apart,
 };
-use ptxfarm_ptx::Space;
+use ptxfarm_ptx::{Space, TensorMemory};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
@@ -13,8 +14,8 @@ use crate::coordinates::{Coordinates, Generalise, Specialise};
 use crate::error::{Reason, Result};
 use crate::line_info::write_ptx_text;
 use crate::log::{Compiled, Log};
-use crate::plan::Reach;
-use crate::relocatable::function_order;
+use crate::reach::Reach;
+use crate::relocatable::{function_order, limit};
 use crate::{Plan, Setting, Unsplittable};
 
 /// What ptxas made of one unit.
@@ -152,13 +153,18 @@ impl Plan {
                 is_kernel: unit.is_kernel,
                 callees: callees.filter(|&&it| it != reach.root).map(|&it| self.name(it)).collect(),
                 externs: code.externs(module).map(|symbol| self.name(symbol)).collect(),
+                limit: limit(module, self.mode, reach.root)
+                    .map(|it| (&blake3::hash(it.as_bytes()).as_bytes()[..]).get_u64_le()),
                 names_shared: code.names_shared(module),
                 names_variables: code.names(module, Space::Global)
                     || code.names(module, Space::Const),
             }
         });
         let variables = module.symbols.iter().filter(|symbol| symbol.is_variable());
-        let variables = variables.map(|symbol| symbol.name.as_str()).collect();
+        let variables = variables.map(|symbol| symbol.name.as_str());
+        let is_managed = self.couplings.tensor_memory != TensorMemory::Unmanaged;
+        let reserved = TENSOR_MEMORY_VARIABLES.into_iter().filter(|_| is_managed);
+        let variables = variables.chain(reserved).collect();
         let has_leftovers =
             self.residue.entries.iter().any(|&it| module.entries[it].item.body.is_some());
         let leftovers = has_leftovers.then(|| self.units()[self.roots.len()].key);

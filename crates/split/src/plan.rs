@@ -1,16 +1,16 @@
 //! Divides a module into units.
 
-use std::collections::HashSet;
-
 use bytes::Bytes;
 use ptxfarm_ptx::{ItemKind, Linkage, Space};
 
-use crate::batch::STUB_PREFIX;
+use crate::couplings::Couplings;
 use crate::error::{Reason, Result};
 use crate::line_info::LineInfo;
 use crate::module::{EntryId, Module, SymbolId};
 use crate::options::Mode;
+use crate::reach::{Reach, Walker};
 use crate::relocatable::{self, Limits};
+use crate::stubs::STUB_PREFIX;
 use crate::{Layout, Setting, Unsplittable};
 
 /// A constant bank holds 8,192 addresses. What ptxas does near that limit is not known.
@@ -59,29 +59,6 @@ pub struct Unit {
     pub globals: blake3::Hash,
 }
 
-/// Some functions, and all that they name directly or through calls.
-pub(crate) struct Reach {
-    /// The first of them.
-    pub root: SymbolId,
-    /// Sorted.
-    pub symbols: Vec<SymbolId>,
-    /// The declarations and definitions of the functions among them, sorted.
-    pub entries: Vec<EntryId>,
-}
-
-/// What a set of kernels decides for the module as a whole.
-#[derive(Debug, Default, PartialEq, Eq)]
-pub(crate) struct Couplings {
-    /// The externs in the address table, before and after the globals.
-    pub leading_externs: Vec<SymbolId>,
-    pub trailing_externs: Vec<SymbolId>,
-    pub has_locations: bool,
-    pub has_inlining: bool,
-    /// Whether relocatable code has a function that the linker sees.
-    pub has_prototypes: bool,
-    pub has_kernel: bool,
-}
-
 impl Plan {
     /// Plans `ptx`. For ptxas up to 13.0, its source files must be pinned already.
     pub fn new(ptx: Bytes, setting: Setting) -> std::result::Result<Self, Unsplittable> {
@@ -96,14 +73,10 @@ impl Plan {
     pub(crate) fn with_stubs(ptx: Bytes, setting: &Setting) -> Result<Self> {
         let mode = Mode::of(&setting.options)?;
         let module = Module::read(ptx)?;
-        let line_info = LineInfo::read(&module, mode.line_info)?;
+        let line_info = LineInfo::read(&module, mode)?;
         let common = module.entries_of(|kind| {
             !matches!(kind, ItemKind::Kernel | ItemKind::Function | ItemKind::Section)
         });
-
-        if mode.relocatable && line_info.is_on {
-            return Err(Reason::Module("is relocatable and has line info"));
-        }
 
         let mut walker = Walker::new(&module);
         let (mut roots, mut repeated) = (Vec::new(), 0);
@@ -120,7 +93,10 @@ impl Plan {
             return Err(Reason::Module("has no kernel"));
         }
 
+        // For these two, a function that nobody calls is enough.
         couplings.has_locations = line_info.has_locations;
+        couplings.tensor_memory =
+            module.entries.iter().map(|entry| entry.tensor_memory).max().unwrap_or_default();
         let mut leftovers = walker.unreached();
         leftovers.extend(couplings.externs());
 
@@ -180,76 +156,6 @@ impl Plan {
     }
 }
 
-impl Reach {
-    /// A function and what it names itself.
-    pub fn direct(module: &Module, root: SymbolId) -> Self {
-        let entries: Vec<_> = module.symbols[root].definition.into_iter().collect();
-        let symbols =
-            entries.iter().flat_map(|&entry| &module.entries[entry].uses).copied().collect();
-        Self { root, symbols, entries }
-    }
-
-    /// In the order of their declarations.
-    pub fn externs<'a>(&'a self, module: &'a Module) -> impl Iterator<Item = SymbolId> + 'a {
-        self.symbols.iter().copied().filter(|&symbol| module.symbols[symbol].is_extern())
-    }
-
-    pub fn names(&self, module: &Module, space: Space) -> bool {
-        self.symbols.iter().any(|&symbol| module.symbols[symbol].is_in(space))
-    }
-
-    /// Whether some function calls itself or one defined later, as one in a cycle must.
-    pub fn may_recurse(&self, module: &Module) -> bool {
-        self.entries.iter().any(|&entry| {
-            module.entries[entry]
-                .calls
-                .iter()
-                .any(|&it| module.symbols[it].definition >= Some(entry))
-        })
-    }
-
-    pub fn names_shared(&self, module: &Module) -> bool {
-        self.names(module, Space::Shared)
-            || self.entries.iter().any(|&entry| module.entries[entry].names_own_shared)
-    }
-}
-
-impl Couplings {
-    /// `kernels` come in compile order.
-    pub fn of<'a>(
-        module: &Module,
-        layout: Layout,
-        mode: Mode,
-        kernels: impl Iterator<Item = &'a Reach>,
-    ) -> Self {
-        let mut couplings = Self::default();
-        let mut seen = HashSet::new();
-        for (index, kernel) in kernels.enumerate() {
-            let externs =
-                kernel.externs(module).filter(|_| layout.has_address_table() && !mode.relocatable);
-            couplings.has_kernel |= module.symbols[kernel.root].kind == ItemKind::Kernel;
-            let mut symbols = kernel.symbols.iter().map(|&symbol| &module.symbols[symbol]);
-            couplings.has_prototypes |= mode.relocatable
-                && symbols
-                    .any(|it| it.kind == ItemKind::Function && it.linkage != Linkage::Private);
-            let list = match index {
-                0 => &mut couplings.leading_externs,
-                _ => &mut couplings.trailing_externs,
-            };
-            list.extend(externs.filter(|&it| seen.insert(it)));
-            for locations in kernel.entries.iter().map(|&entry| &module.entries[entry].locations) {
-                couplings.has_locations |= !locations.places.is_empty();
-                couplings.has_inlining |= !locations.labels.is_empty();
-            }
-        }
-        couplings
-    }
-
-    pub fn externs(&self) -> impl Iterator<Item = SymbolId> {
-        self.leading_externs.iter().chain(&self.trailing_externs).copied()
-    }
-}
-
 fn root_order(module: &Module, mode: Mode) -> Vec<SymbolId> {
     if mode.relocatable {
         let mut functions = relocatable::function_order(module);
@@ -257,44 +163,4 @@ fn root_order(module: &Module, mode: Mode) -> Vec<SymbolId> {
         return functions;
     }
     module.symbols_where(|symbol| symbol.kind == ItemKind::Kernel).into_iter().rev().collect()
-}
-
-/// Follows calls, in time that grows with what it finds and not with the module.
-struct Walker<'a> {
-    module: &'a Module,
-    /// For each symbol, the last walk to reach it, from 1.
-    reached_in: Vec<usize>,
-    walks: usize,
-}
-
-impl<'a> Walker<'a> {
-    fn new(module: &'a Module) -> Self {
-        Self { module, reached_in: vec![0; module.symbols.len()], walks: 0 }
-    }
-
-    fn reach(&mut self, roots: &[SymbolId]) -> Reach {
-        self.walks += 1;
-        let (mut symbols, mut entries) = (Vec::new(), Vec::new());
-        let mut waiting = roots.to_vec();
-        while let Some(id) = waiting.pop() {
-            if std::mem::replace(&mut self.reached_in[id], self.walks) == self.walks {
-                continue;
-            }
-            symbols.push(id);
-            let symbol = &self.module.symbols[id];
-            for &entry in symbol.entries.iter().filter(|_| !symbol.is_variable()) {
-                entries.push(entry);
-                waiting.extend(&self.module.entries[entry].uses);
-            }
-        }
-        symbols.sort_unstable();
-        entries.sort_unstable();
-        Reach { root: roots.first().copied().unwrap_or_default(), symbols, entries }
-    }
-
-    fn unreached(&self) -> Vec<SymbolId> {
-        let mut functions = self.module.symbols_where(|symbol| !symbol.is_variable());
-        functions.retain(|&function| self.reached_in[function] == 0);
-        functions
-    }
 }

@@ -6,7 +6,7 @@ use ptxfarm_ptx::{ItemKind, Lexer, Linkage, TokenKind};
 
 use crate::module::{Module, SymbolId};
 use crate::options::Mode;
-use crate::plan::Reach;
+use crate::reach::Reach;
 
 /// The kernels and functions in the order in which ptxas starts on them: the private ones, then
 /// the others, each last to first.
@@ -27,11 +27,7 @@ impl Limits {
     pub fn of<'a>(module: &Module, mode: Mode, roots: impl Iterator<Item = &'a Reach>) -> Self {
         let mut limits = BTreeSet::new();
         for reach in roots {
-            let directives = directives(module, reach.root);
-            let is_kernel = module.symbols[reach.root].kind == ItemKind::Kernel;
-            if !is_kernel || directives.is_empty() && !mode.limits_registers {
-                continue;
-            }
+            let Some(directives) = limit(module, mode, reach.root) else { continue };
             let is_limited = |&&id: &&SymbolId| {
                 let symbol = &module.symbols[id];
                 symbol.kind == ItemKind::Function && symbol.linkage == Linkage::Private
@@ -47,6 +43,13 @@ impl Limits {
         let pairs = self.0.range((function, String::new())..(function + 1, String::new()));
         pairs.map(|(_, directives)| directives.as_str())
     }
+}
+
+/// The [`directives`] of a kernel that has a register limit, from them or from the options.
+pub(crate) fn limit(module: &Module, mode: Mode, function: SymbolId) -> Option<String> {
+    let is_kernel = module.symbols[function].kind == ItemKind::Kernel;
+    let directives = (is_kernel && mode.relocatable).then(|| directives(module, function))?;
+    (mode.limits_registers || !directives.is_empty()).then_some(directives)
 }
 
 /// What stands between a kernel's parameters and its body, such as `.maxntid 256`.

@@ -7,14 +7,16 @@
 
 use memchr::memmem::Finder;
 
-use crate::plan::{Plan, Reach};
+use crate::plan::Plan;
+use crate::reach::Reach;
 
 /// The targets on which a property varies, and instructions that usually give it.
 const HINTS: &[(std::ops::Range<u32>, &[&str])] = &[
-    (90..u32::MAX, &["tex.", "tld4.", "suld.", "sust.", "setmaxnreg."]),
+    (90..u32::MAX, &["tex.", "tld4.", "suld.", "sust.", "setmaxnreg.", "tcgen05."]),
     (90..u32::MAX, &["cp.async.bulk.tensor."]),
     (90..91, &["wgmma.mma_async."]),
     (100..101, &["fma.rn.f64", "add.f64", "mul.f64", "div.rn.f64", ".s32.s8.s8."]),
+    (100..120, &[".kind::i8"]),
     (120..u32::MAX, &["add.s64"]),
 ];
 

@@ -1,6 +1,6 @@
 //! Puts the pieces' sections and symbols in ptxas's order, and finds them by name.
 
-use std::collections::HashMap;
+use foldhash::{HashMap, HashMapExt};
 
 use crate::catalog::{PARAMETERS, SPECIAL_REGISTERS, Stage};
 use crate::piece::{Name, Piece, Section, Symbol};

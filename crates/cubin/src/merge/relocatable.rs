@@ -7,7 +7,7 @@ use bytes::BufMut;
 use super::Merger;
 use super::order::{Id, as_created};
 use super::tables::Strings;
-use crate::calls::{first_users, walk};
+use crate::calls::{first_users, users, walk};
 use crate::piece::{Call, Name, Piece, Shared, Symbol};
 use crate::{Error, Result, misfit};
 
@@ -50,6 +50,20 @@ pub(super) fn compile_order(pieces: &[Piece], positions: &[usize]) -> Result<Vec
         in_turn.sort_by_cached_key(|&a| routines.iter().filter(|&&b| is_earlier(a, b)).count());
         [in_turn, functions].concat()
     });
+    // A limit that no kernel puts on a routine any longer may have shaped its code.
+    for (routine, users) in users(&callees, order.iter().copied().filter(|&it| it >= roots)) {
+        let limits: BTreeSet<_> = users.iter().filter_map(|&user| pieces[user].limit).collect();
+        let is_stale = |piece: &Piece| {
+            piece.routine_limits.iter().any(|(name, limit)| {
+                piece.text(*name) == pieces[routine].text(Name::OWN) && !limits.contains(limit)
+            })
+        };
+        doubts.extend(users.into_iter().filter(|&user| user < roots && is_stale(&pieces[user])));
+    }
+    if !doubts.is_empty() {
+        return Err(Error::Undetermined(doubts.into_iter().collect()));
+    }
+
     let mut done = vec![false; pieces.len()];
     for &caller in &order {
         for (call, &callee) in pieces[caller].calls.iter().zip(&callees[caller]) {
@@ -62,11 +76,7 @@ pub(super) fn compile_order(pieces: &[Piece], positions: &[usize]) -> Result<Vec
         }
         done[caller] = true;
     }
-    match doubts.last() {
-        None => Ok(order),
-        Some(&last) if last < roots => Err(Error::Undetermined(doubts.into_iter().collect())),
-        Some(_) => misfit("the order of ptxas's own routines is open"),
-    }
+    Ok(order)
 }
 
 /// Before sm_90, a relocation whose addend is 0 may go in the section without addends. The first

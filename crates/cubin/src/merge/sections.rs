@@ -1,6 +1,6 @@
 //! Writes the contents of sections, filling their holes.
 
-use std::collections::HashMap;
+use foldhash::{HashMap, HashMapExt};
 
 use super::Merger;
 use crate::lines::Header;

@@ -31,6 +31,8 @@ pub struct Function<'a> {
     pub externs: Vec<&'a str>,
     /// In relocatable code, the other functions that it calls, from the last to appear to the first.
     pub callees: Vec<&'a str>,
+    /// In relocatable code, what identifies a kernel's register limit, if it has one.
+    pub limit: Option<u64>,
     /// Whether its section's code names a shared variable, if only in dead code.
     pub names_shared: bool,
     /// Whether it names any other variable.

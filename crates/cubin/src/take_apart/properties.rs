@@ -18,7 +18,7 @@ impl Cutter<'_> {
         let compatibility = self.elf.section(COMPATIBILITY).map_or(&[][..], |it| it.data);
         for record in records(compatibility)? {
             let mut value = &compatibility[record.value.clone()];
-            match Property::of_attribute(record.attribute) {
+            match Property::of_attribute(record.attribute, value) {
                 Some(Property::Constants) => _ = constants.update(&compatibility[record.range]),
                 Some(property) if value.len() <= 8 => {
                     values.push((property, value.get_uint_le(value.len())));
@@ -26,7 +26,10 @@ impl Cutter<'_> {
                 _ => return record.unfamiliar(),
             }
         }
-        values.push((Property::Constants, (&constants.finalize().as_bytes()[..]).get_u64_le()));
+        let value = (&constants.finalize().as_bytes()[..]).get_u64_le();
+        for builder in &mut self.pieces {
+            builder.piece.claims.push(Claim { property: Property::Constants, value, group: None });
+        }
 
         // Some properties are noted while parsing, so a function that nobody calls can cause them.
         let keys: Vec<_> = self.functions.iter().map(|it| it.key).chain([leftovers]).collect();

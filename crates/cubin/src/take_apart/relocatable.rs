@@ -6,9 +6,8 @@
 use std::collections::{BTreeSet, HashMap};
 
 use super::{Cutter, Function, Owner};
-use crate::attributes::{REGISTER_COUNT, REGISTER_LIMIT, records};
-use crate::calls::{first_users, walk};
-use crate::catalog::{Class, Format, ROUTINE_FUNCTION};
+use crate::calls::{first_users, users, walk};
+use crate::catalog::{Class, ROUTINE_FUNCTION};
 use crate::elf::{Elf, RawSection, string, u32_at};
 use crate::piece::{Call, Content, Piece};
 use crate::{Error, Result, unfamiliar};
@@ -40,13 +39,9 @@ pub(super) fn with_routines(
     let mut groups = vec![Vec::new(); given.iter().flatten().count()];
     for (owner, index) in given.iter().enumerate().filter_map(|(owner, it)| Some((owner, (*it)?))) {
         groups[index].push(std::mem::take(&mut pieces[owner]));
-        let (mut seen, mut waiting) = (BTreeSet::new(), callees[owner].clone());
-        while let Some(callee) = waiting.pop() {
-            if given[callee].is_none() && seen.insert(callee) {
-                groups[index].push(pieces[callee].clone());
-                waiting.extend(&callees[callee]);
-            }
-        }
+        let routines = callees[owner].iter().filter(|&&callee| given[callee].is_none());
+        let routines: BTreeSet<_> = routines.collect();
+        groups[index].extend(routines.into_iter().map(|&routine| pieces[routine].clone()));
     }
     groups
 }
@@ -58,7 +53,7 @@ impl<'a> Cutter<'a> {
         if self.functions.last().is_some_and(|last| last.key.is_some()) {
             return unfamiliar("last function, which is no stub");
         }
-        self.check_routines_are_unconstrained()?;
+        self.record_limits(given)?;
         let calls = self.calls_in_turn(given)?;
         for (section, &(role, owner)) in self.elf.sections.iter().zip(&self.roles) {
             if role.class != Class::Code || role.is_twin {
@@ -115,30 +110,27 @@ impl<'a> Cutter<'a> {
         }
     }
 
-    /// A routine obeys the lowest register limit of the kernels that reach it, and no key says so.
-    fn check_routines_are_unconstrained(&self) -> Result<()> {
-        let (mut lowest_limit, mut most_registers) = (u32::MAX, 0);
-        for (section, (role, _)) in self.elf.sections.iter().zip(&self.roles) {
-            if role.class != Class::Metadata || role.format != Format::Attributes {
-                continue;
+    /// A routine obeys the lowest register limit of the kernels that reach it. No key can say so,
+    /// since the PTX does not show who needs which routine.
+    fn record_limits(&mut self, given: &[Option<usize>]) -> Result<()> {
+        let functions = self.functions;
+        self.pieces.iter_mut().zip(functions).for_each(|(it, own)| it.piece.limit = own.limit);
+        let routines = (0..given.len()).filter(|&owner| given[owner].is_none());
+        for (routine, users) in users(&self.callees, routines) {
+            let name = functions[routine].name;
+            // ptxas compiles the inner one apart from its callers, at a place not worked out.
+            if !self.callees[routine].is_empty() {
+                return unfamiliar(format!("call in {name}"));
             }
-            for record in records(section.data)? {
-                let value = &section.data[record.value];
-                match (record.attribute, value) {
-                    (REGISTER_LIMIT, &[limit, _]) => lowest_limit = lowest_limit.min(limit.into()),
-                    (REGISTER_COUNT, _)
-                        if self.symbol(u32_at(value, 0)?)?.0.starts_with(ROUTINE_FUNCTION) =>
-                    {
-                        most_registers = most_registers.max(u32_at(value, 4)?);
-                    }
-                    _ => {}
-                }
+            let limits: BTreeSet<_> = users.iter().filter_map(|&it| functions[it].limit).collect();
+            for (user, &limit) in
+                users.iter().flat_map(|&it| limits.iter().map(move |limit| (it, limit)))
+            {
+                let name = self.pieces[user].name(name);
+                self.pieces[user].piece.routine_limits.push((name, limit));
             }
         }
-        match most_registers.saturating_add(2) > lowest_limit {
-            true => unfamiliar("register limit, too low for one of ptxas's own routines"),
-            false => Ok(()),
-        }
+        Ok(())
     }
 
     /// Moves the rows of symbol and signature to the symbols, wherever there is a copy.

@@ -8,7 +8,7 @@ use super::joined::Spans;
 use super::{Cutter, Owner};
 use crate::attributes::{EXTERNS, PARAMETER_BANK, records};
 use crate::catalog::{COMPATIBILITY, Class, Format, Role, Stage};
-use crate::elf::{RawSection, SYMBOL_SIZE, u32_at};
+use crate::elf::{RawSection, SHT_RESERVED, SYMBOL_SIZE, u32_at};
 use crate::piece::{Content, Hole, Info, Linked, Section};
 use crate::{Error, Result, unfamiliar};
 
@@ -24,20 +24,21 @@ impl<'a> Cutter<'a> {
             let (role, owner) = self.roles[index];
             let (header, index) = (raw.header, index as u32);
             functions_begun |= role.function.is_some();
-            let original =
-                (!raw.data.is_empty()).then(|| *at_offset.entry(header.offset).or_insert(index));
+            let has_bytes = header.has_bytes()
+                && (header.kind != SHT_RESERVED || self.layout.stores_reserved_memory);
+            let original = (has_bytes && !raw.data.is_empty())
+                .then(|| *at_offset.entry(header.offset).or_insert(index));
             let content = match original {
                 Some(original) if original != index => {
                     Content::Alias(self.section_name(owner, original)?)
                 }
-                _ if !header.has_bytes() => Content::Zeroed(header.size),
+                _ if !has_bytes => Content::Zeroed(header.size),
                 _ => self.content(index, &mut spans)?,
             };
             let section = Section {
                 name: self.pieces[owner].name(raw.name),
                 is_twin: role.is_twin,
                 class: self.class(role),
-
                 stage: match raw.name == COMPATIBILITY && functions_begun {
                     true => Stage::Compatibility,
                     false => role.stage,

@@ -144,6 +144,19 @@ fn a_source_that_is_touched_or_hidden_changes_the_key_where_it_changes_the_cubin
     }
 }
 
+/// There a section is named for a checksum of the input, into which we write the sources' times.
+#[test]
+fn relocatable_code_with_a_source_on_disk_keeps_its_checksum() {
+    let machine = machine();
+    machine.write("a.ptx", with_line_info("k.cu"));
+    machine.write("k.cu", "// one\n// two\n");
+    assert_eq!(machine.agrees("-arch=sm_90 -c -lineinfo a.ptx").route, Route::Split);
+    assert_eq!(machine.agrees("-arch=sm_90 -c -g a.ptx").route, Route::Whole);
+
+    machine.write("a.ptx", with_line_info("k.cu").replace("\n.file", " .file"));
+    assert_eq!(machine.agrees("-arch=sm_90 -lineinfo a.ptx").route, Route::Passthrough);
+}
+
 #[test]
 fn file_names_matter_only_under_debug() {
     let machine = machine();

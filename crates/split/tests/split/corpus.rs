@@ -37,11 +37,7 @@ fn the_probes_fit_every_release() {
     {
         let mut farm =
             Farm::new(version, &format!("--gpu-name=sm_{target} --verbose --warning-as-error"));
-        let options = farm.setting.options.clone();
-        [probes(&options, b""), probes(&options, b".loc 1 1 1")]
-            .concat()
-            .iter()
-            .for_each(|it| farm.check(it));
+        [probes(b""), probes(b".loc 1 1 1")].concat().iter().for_each(|it| farm.check(it));
     }
 }
 
@@ -51,7 +47,7 @@ fn the_probes_do_not_fit_another_release_s_layout() {
     {
         let mut farm = Farm::new(version, "--gpu-name=sm_90");
         farm.setting.layout = ptxfarm_split::Layout::named(other).unwrap();
-        let probe = probes(&farm.setting.options, b"").remove(0);
+        let probe = probes(b"").remove(0);
         assert!(farm.split(&probe).is_err(), "{version} passed as {other}");
     }
 }

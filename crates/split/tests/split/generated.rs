@@ -48,9 +48,15 @@ fn relocatable() {
 }
 
 #[test]
+fn relocatable_with_line_info() {
+    check("13.0", "sm_90", "--compile-only --generate-line-info", 41..42);
+    check("13.5", "sm_100a", "--compile-only --generate-line-info", 43..44);
+}
+
+#[test]
 fn damaged_parts_cause_no_panic() {
     let mut farm = Farm::new("13.0", "--gpu-name=sm_100 --verbose");
-    let ptx = ptxfarm_split::probes(&farm.setting.options, b".loc 1 1 1").remove(0);
+    let ptx = ptxfarm_split::probes(b".loc 1 1 1").remove(0);
     farm.check(&ptx);
     let plan = farm.plan(&ptx).unwrap();
     let parts = farm.parts(&plan);
@@ -73,7 +79,7 @@ fn damaged_parts_cause_no_panic() {
 #[test]
 fn damaged_cubins_cause_no_panic() {
     let farm = Farm::new("13.0", "--gpu-name=sm_100");
-    let ptx = Bytes::from(ptxfarm_split::probes(&farm.setting.options, b".loc 1 1 1").remove(0));
+    let ptx = Bytes::from(ptxfarm_split::probes(b".loc 1 1 1").remove(0));
     let cubin = farm.ptxas(&ptx).unwrap().cubin;
     let harvest =
         |cubin: &[u8]| ptxfarm_split::harvest(ptx.clone(), farm.setting.clone(), cubin, b"");

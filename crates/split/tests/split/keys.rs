@@ -8,6 +8,10 @@ const PRINTF: &str =
 const PRINT: &str = "{ .param .b64 x; .param .b32 n; call.uni (n), vprintf, (x, x); }";
 const SAMPLE: &str = "tex.1d.v4.u32.s32 {%r1, _, _, _}, [%rd1, {%r1}]; st.global.u32 [%rd1], %r1;";
 
+fn for_blackwell(items: &[&str]) -> String {
+    module(&items.concat()).replace("7.8", "8.7").replace("sm_80", "sm_100a")
+}
+
 /// Splits both modules, and says which kernels the second had to compile.
 #[track_caller]
 fn check(before: &[&str], after: &[&str], compiled: &[&str]) {
@@ -138,4 +142,45 @@ fn what_one_kernel_gives_the_module_leaves_with_it() {
     // Here the witness is a poor guess, so only the real cause's batch has the proof.
     let decoy = kernel("decoy", "// tex.1d");
     check(&[&plain, &sampler, &decoy], &[&plain, &decoy], &["plain"]);
+}
+
+#[test]
+fn tensor_memory_is_reserved_for_as_long_as_any_function_asks_for_it() {
+    let paired = kernel("paired", "tcgen05.alloc.cta_group::2.sync.aligned.b32 [%rd1], 32;");
+    let single = kernel("single", "tcgen05.dealloc.cta_group::1.sync.aligned.b32 %r1, 32;");
+    let uncalled = ".func f() { tcgen05.relinquish_alloc_permit.cta_group::1.sync.aligned; }\n";
+    let plain = kernel("plain", "// tcgen05.alloc.cta_group::2");
+    for version in ["12.9", "13.0", "13.5"] {
+        let mut farm = Farm::new(version, "--gpu-name=sm_100a --verbose");
+        let mut compiled = |items: &[&str]| {
+            farm.check(for_blackwell(items));
+            farm.compiled.clone()
+        };
+        compiled(&[&plain]);
+        assert_eq!(compiled(&[&plain, &single]), ["single"]);
+        assert_eq!(compiled(&[&paired, &plain]), ["paired"]);
+        assert_eq!(compiled(&[&single, &plain, &paired]), ["single"]);
+        assert!(compiled(&[uncalled, &plain]).is_empty());
+    }
+}
+
+#[test]
+fn a_product_of_bytes_marks_the_module_for_as_long_as_it_is_there() {
+    let product =
+        "{ .reg .pred %p; tcgen05.mma.cta_group::1.kind::i8 [%r1], %rd1, %rd1, %r1, %p; }";
+    let (product, plain) = (kernel("product", product), kernel("plain", ""));
+    for modules in [[&[&*plain][..], &[&product, &plain]], [&[&product, &plain], &[&plain]]] {
+        let mut farm = Farm::new("13.0", "--gpu-name=sm_100a");
+        modules.into_iter().for_each(|items| farm.check(for_blackwell(items)));
+    }
+}
+
+#[test]
+fn a_routine_loses_its_register_limit_with_the_kernel_that_set_it() {
+    let divider = ".visible .func f() { .reg .b64 %rd<3>; ld.global.v2.u64 {%rd1, %rd2}, [%rd0];\n\
+                   div.rn.f64 %rd1, %rd1, %rd2; st.global.u64 [%rd0], %rd1; ret; }\n";
+    let bounded = kernel("k", "call.uni f, ();").replacen('{', ".maxntid 128 .minnctapersm 1 {", 1);
+    let mut farm = Farm::new("13.5", "--gpu-name=sm_100 --compile-only");
+    farm.check(module(&(divider.to_owned() + &bounded)));
+    farm.check(module(&(divider.to_owned() + &kernel("other", ""))));
 }

@@ -79,11 +79,32 @@ fn line_info_past_four_million_lines() {
     );
 }
 
-/// ptxas then describes every kernel of the module differently.
 #[test]
-fn a_texture_query() {
-    let query = kernel("k", "txq.width.b32 %r1, [%rd1]; st.global.u32 [%rd1], %r1;");
-    check(&[&query], "the cubin has an unfamiliar attribute 0x23");
+fn what_changes_every_other_kernel() {
+    for query in ["txq", "suq"] {
+        let kernel = kernel("k", &format!("{query}.width.b32 %r1, [%rd1];"));
+        check(&[&kernel], "k queries a texture or surface");
+    }
+    check(
+        &[".func (.reg .b32 a, .reg .b32 b) f() { ret; }", &kernel("k", "")],
+        "f has several results, for which ptxas turns off the ABI",
+    );
+}
+
+#[test]
+fn statistics_that_skip_a_kernel() {
+    let ptx = module(&(kernel("k", "") + &kernel("__cudart_k", "")));
+    let refusal = Farm::new("13.0", "--gpu-name=sm_90 --verbose").split(ptx.as_bytes());
+    assert!(refusal.unwrap_err().to_string().contains("cannot be traced to one kernel"));
+}
+
+#[test]
+fn a_routine_that_calls_another() {
+    let product = "mma.sync.aligned.m8n8k128.row.col.s32.b1.b1.s32.xor.popc {%r1, %r2}, {%r1}, \
+                   {%r2}, {%r1, %r2}; st.global.u32 [%rd1], %r1;";
+    let mut farm = Farm::new("13.0", "--gpu-name=sm_100 --compile-only");
+    let refusal = farm.split(module(&kernel("k", product)).as_bytes()).unwrap_err();
+    assert!(refusal.to_string().contains("unfamiliar call in __cuda_sm_10x"), "{refusal}");
 }
 
 #[test]

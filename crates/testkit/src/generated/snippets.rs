@@ -71,6 +71,10 @@ pub(super) const SNIPPETS: &[(&str, &str)] = &[
     ),
     ("100a", "cp.async.bulk.tensor.1d.global.shared::cta.bulk_group [%rd1, {%r1}], [%r1];"),
     ("100a", "tcgen05.fence::before_thread_sync;"),
+    ("100a", "tcgen05.ld.sync.aligned.32x32b.x1.b32 {%r1}, [%r1];\ntcgen05.wait::ld.sync.aligned;"),
+    ("100a", "tcgen05.alloc.cta_group::2.sync.aligned.shared::cta.b32 [%r1], 32;"),
+    ("100a", "tcgen05.dealloc.cta_group::2.sync.aligned.b32 %r1, 32;"),
+    ("100a", "tcgen05.relinquish_alloc_permit.cta_group::2.sync.aligned;"),
 ];
 
 /// What the driver provides: name, result and parameters.

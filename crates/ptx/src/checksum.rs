@@ -1,0 +1,38 @@
+//! The checksum that names the copy of the PTX in relocatable code: Adler-32, of the whole input.
+//!
+//! A text that stands in for another must have the same one, and a comment can see to that.
+
+/// Adler-32 is the sum of the bytes, and the sum of those running sums, modulo this.
+const MODULUS: usize = 65521;
+/// The filler's bytes stay between this and `z`, give or take two, and so never end the comment.
+const LOWEST: u8 = b'A';
+/// Enough of them to add any remainder to the first sum.
+const FILLER: usize = 2048;
+
+/// The number in the name of `.nv_debug_ptx_txt.<N>`.
+pub fn checksum(ptx: &[u8]) -> u32 {
+    simd_adler32::adler32(&ptx)
+}
+
+/// Inserts a comment without a line end at `at`, so that the text's [`checksum`] becomes `wanted`.
+pub fn steer_checksum(ptx: &mut Vec<u8>, at: usize, wanted: u32) {
+    ptx.splice(at..at, [&b"/*"[..], &[LOWEST; FILLER], b"*/"].concat());
+    let filler = at + 2..at + 2 + FILLER;
+    let lacking = |ptx: &[u8], shift: u32| {
+        let [wanted, now] = [wanted, checksum(ptx)].map(|sum| usize::from((sum >> shift) as u16));
+        (wanted + MODULUS - now) % MODULUS
+    };
+
+    let plain = lacking(ptx, 0);
+    for (index, byte) in ptx[filler.clone()].iter_mut().enumerate() {
+        *byte += (plain / FILLER + usize::from(index < plain % FILLER)) as u8;
+    }
+    // Moving 1 to an earlier byte leaves the first sum alone, and adds the distance to the second.
+    let mut running = lacking(ptx, 16);
+    for earlier in filler.take(MODULUS.div_ceil(FILLER / 2)) {
+        let distance = running.min(FILLER / 2);
+        ptx[earlier] += 1;
+        ptx[earlier + distance] -= 1;
+        running -= distance;
+    }
+}

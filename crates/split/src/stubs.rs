@@ -1,0 +1,191 @@
+//! Stubs: tiny functions that only make a batch's [`Couplings`] the module's.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt::Write;
+
+use ptxfarm_ptx::{Lexer, Space, TensorMemory, TokenKind};
+
+use crate::couplings::Couplings;
+use crate::module::SymbolId;
+use crate::plan::Plan;
+use crate::reach::Reach;
+use crate::relocatable::{Limits, directives};
+
+/// Starts the name of every stub.
+pub(crate) const STUB_PREFIX: &str = "__ptxfarm_stub";
+
+const KERNEL: &str = ".entry";
+const VISIBLE_KERNEL: &str = ".visible .entry";
+const VISIBLE_FUNCTION: &str = ".visible .func";
+
+#[derive(Clone, Copy, Default)]
+struct Stub<'a> {
+    kind: &'a str,
+    limits: &'a str,
+    calls: &'a [SymbolId],
+    /// The source file that it says it is from.
+    file: Option<u32>,
+    /// The label of a function that it says it has inlined.
+    label: Option<&'a [u8]>,
+    tensor_memory: TensorMemory,
+}
+
+impl Plan {
+    /// The stubs that go before a batch's first function, and those that go after its last.
+    pub(crate) fn stubs(&self, roots: &[&Reach], has_residue: bool) -> (String, String) {
+        let own = Couplings::of(&self.module, self.layout, self.mode, roots.iter().copied());
+        let wanted = &self.couplings;
+        let mut labels = self.module.entries.iter().flat_map(|entry| &entry.locations.labels);
+        // Inlined code may be dead, and a stub's is not.
+        let label = (has_residue && wanted.has_inlining).then(|| labels.next()).flatten();
+        let stub = Stub {
+            kind: KERNEL,
+            file: wanted.has_locations.then_some(self.line_info.some_file),
+            label: label.map(|label| &self.module.ptx[label.clone()]),
+            tensor_memory: match own.tensor_memory {
+                TensorMemory::Unmanaged if !has_residue => TensorMemory::Unmanaged,
+                _ => wanted.tensor_memory,
+            },
+            ..Stub::default()
+        };
+        if self.mode.relocatable {
+            // It is declared first, and so compiled last.
+            let kind = if wanted.has_kernel { VISIBLE_KERNEL } else { VISIBLE_FUNCTION };
+            let last = self.write_stub(&format!("{STUB_PREFIX}_last"), Stub { kind, ..stub });
+            return (last + "\n", self.limiting_stubs(roots, has_residue));
+        }
+
+        let needs_table = has_residue
+            || own.externs().next().is_some()
+            || roots.iter().any(|kernel| kernel.names(&self.module, Space::Global));
+        let has_table = own.leading_externs == wanted.leading_externs
+            && own.trailing_externs == wanted.trailing_externs;
+        if !roots.is_empty()
+            && (has_table || !needs_table)
+            && (own.has_locations, own.tensor_memory) == (wanted.has_locations, stub.tensor_memory)
+            && stub.label.is_none()
+        {
+            return Default::default();
+        }
+        let calls =
+            [&wanted.leading_externs[..]].into_iter().chain(wanted.trailing_externs.chunks(1));
+        (String::new(), self.write_in_compile_order(calls.map(|calls| Stub { calls, ..stub })))
+    }
+
+    /// Stubs that put the batch's private functions under the limits of the absent kernels.
+    fn limiting_stubs(&self, roots: &[&Reach], has_residue: bool) -> String {
+        let own = Limits::of(&self.module, self.mode, roots.iter().copied());
+        let functions: BTreeSet<_> = roots.iter().flat_map(|root| &root.symbols).copied().collect();
+        let mut absent = BTreeMap::<_, Vec<_>>::new();
+        for function in functions {
+            let present: BTreeSet<_> = own.on(function).collect();
+            for limits in self.limits.on(function).filter(|limits| !present.contains(limits)) {
+                absent.entry(limits).or_default().push(function);
+            }
+        }
+        let stubs = (absent.iter()).map(|(limits, calls)| Stub {
+            kind: KERNEL,
+            limits,
+            calls,
+            ..Stub::default()
+        });
+        let for_prototypes = (has_residue && self.couplings.has_prototypes)
+            .then(|| Stub { kind: VISIBLE_FUNCTION, ..Stub::default() });
+        self.write_in_compile_order(stubs.chain(for_prototypes))
+    }
+
+    /// Whether a function is exactly a stub, and so adds nothing of its own to the module.
+    pub(crate) fn is_stub(&self, function: &Reach) -> bool {
+        let (module, name) = (&self.module, self.name(function.root));
+        let definition = module.symbols[function.root].definition;
+        let Some(definition) = definition.filter(|_| name.starts_with(STUB_PREFIX)) else {
+            return false;
+        };
+        let entry = &module.entries[definition];
+        let stub = Stub {
+            kind: "",
+            limits: &directives(module, function.root),
+            calls: &entry.uses,
+            file: entry.locations.places.first().map(|place| place.file),
+            label: entry.locations.labels.first().map(|label| &module.ptx[label.clone()]),
+            tensor_memory: entry.tensor_memory,
+        };
+        // A whole program's kernel would hold a copy of any other callee.
+        let is_call = |&symbol: &SymbolId| match &module.symbols[symbol] {
+            symbol if self.mode.relocatable => !symbol.is_variable(),
+            symbol => symbol.is_extern(),
+        };
+        stub.calls.iter().all(is_call)
+            && [KERNEL, VISIBLE_KERNEL, VISIBLE_FUNCTION].into_iter().any(|kind| {
+                module.text(definition) == self.write_stub(name, Stub { kind, ..stub }).as_bytes()
+            })
+    }
+
+    fn write_in_compile_order<'a>(&self, stubs: impl Iterator<Item = Stub<'a>>) -> String {
+        let write =
+            |(number, stub)| self.write_stub(&format!("{STUB_PREFIX}{number}"), stub) + "\n";
+        stubs.enumerate().map(write).collect::<Vec<_>>().into_iter().rev().collect()
+    }
+
+    fn write_stub(&self, name: &str, stub: Stub<'_>) -> String {
+        let mut text = format!("{} {name}()\n{}{{\n", stub.kind, stub.limits);
+        if let Some(file) = stub.file {
+            _ = writeln!(text, ".loc {file} 1 1");
+            if let Some(label) = stub.label.map(<[u8]>::escape_ascii) {
+                // ptxas 11.8 crashes on a kernel that is nothing but an inlined return.
+                let origin = format!("function_name {label}, inlined_at {file} 1 1");
+                _ = writeln!(
+                    text,
+                    "membar.gl;\n.loc {file} 2 1, {origin}\nmembar.gl;\n.loc {file} 3 1"
+                );
+            }
+        }
+        stub.calls.iter().for_each(|&callee| self.write_call(callee, &mut text));
+        // Dead code is enough to reserve the memory, and leaves the instruction class alone.
+        let dead = match stub.tensor_memory {
+            TensorMemory::Unmanaged => "",
+            TensorMemory::Managed => {
+                "tcgen05.relinquish_alloc_permit.cta_group::1.sync.aligned;\nret;\n"
+            }
+            TensorMemory::Paired => {
+                ".reg .b32 %slot;\n\
+                 tcgen05.alloc.cta_group::2.sync.aligned.shared::cta.b32 [%slot], 32;\nret;\n"
+            }
+        };
+        text + "ret;\n" + dead + "}"
+    }
+
+    /// Writes a call whose arguments are copies of the prototype's parameters.
+    fn write_call(&self, callee: SymbolId, to: &mut String) {
+        let item = &self.module.entries[self.module.symbols[callee].entries[0]].item;
+        let name_start = item.name.as_ref().map_or(0, |name| name.start);
+        let (mut results, mut arguments) = (Vec::new(), Vec::new());
+        let mut in_parameter = false;
+        to.push_str("{\n");
+        let header = item.range.start..item.body.as_ref().map_or(item.range.end, |body| body.start);
+        for token in Lexer::within(&self.module.ptx, header).code() {
+            in_parameter |= token.is(".param") || token.is(".reg");
+            match token.kind {
+                _ if !in_parameter => {}
+                TokenKind::Punct(b',' | b')') => {
+                    in_parameter = false;
+                    to.push_str(";\n");
+                }
+                TokenKind::Word => {
+                    let name = format!("{STUB_PREFIX}_{}", results.len() + arguments.len());
+                    to.push_str(&name);
+                    if token.start < name_start { &mut results } else { &mut arguments }.push(name);
+                }
+                _ => _ = write!(to, "{} ", token.text.escape_ascii()),
+            }
+        }
+        let results =
+            if results.is_empty() { String::new() } else { format!("({}), ", results.join(", ")) };
+        _ = writeln!(
+            to,
+            "call.uni {results}{}, ({});\n}}",
+            self.name(callee),
+            arguments.join(", ")
+        );
+    }
+}
