@@ -5,7 +5,7 @@
 use std::collections::{BTreeSet, HashSet};
 
 use bstr::ByteSlice;
-use ptxfarm_cubin::{Function, Layout, Source, first_difference, merge, take_apart};
+use ptxfarm_cubin::{Function, Layout, Place, Source, first_difference, merge, take_apart};
 use ptxfarm_repair::{Mender, Setting};
 
 libfuzzer_sys::fuzz_target!(|cubin: &[u8]| {
@@ -21,6 +21,7 @@ libfuzzer_sys::fuzz_target!(|cubin: &[u8]| {
             externs: externs.clone(),
             names_shared: true,
             names_variables: true,
+            place: Some(Place::default()),
             is_kernel: true,
             ..Function::default()
         })
@@ -28,8 +29,8 @@ libfuzzer_sys::fuzz_target!(|cubin: &[u8]| {
     let is_variable =
         |it: &&str| !it.starts_with(['.', '$']) && !names.contains(it) && !externs.contains(it);
     let variables: HashSet<_> = strings().filter(|it| !it.is_empty()).filter(is_variable).collect();
-    let positions: Vec<_> = (0..functions.len()).collect();
-    let source = Source { names: &[], positions: &positions, text: &|_| {} };
+    let places = vec![Place::default(); functions.len()];
+    let source = Source { names: &[], places: &places, text: &|_| {} };
     for layout in Layout::all() {
         if let Ok(pieces) = take_apart(cubin, layout, &functions, &variables, None)
             && let Ok((merged, _)) = merge(layout, pieces.frame, pieces.functions, source)

@@ -44,6 +44,10 @@ pub(crate) enum Stage {
     Forward,
     Tail,
     Trailer,
+    /// The relocations of a kernel's table of copies. Only the first kernel's come before the next.
+    Late,
+    FrameRelocations,
+    Closing,
 }
 
 impl Stage {
@@ -84,8 +88,9 @@ pub(crate) const COMPATIBILITY: &str = ".nv.compat";
 /// Where static shared memory starts. The first function to name a shared variable makes it.
 pub(crate) const SHARED_BASE: &str = ".nv.reservedSmem.cap";
 /// The symbols that ptxas makes along with the variables.
-pub(crate) const RESERVED_SYMBOLS: [&str; 10] = [
+pub(crate) const RESERVED_SYMBOLS: [&str; 11] = [
     ".nv.reservedSmem.offset0",
+    "__nv_reservedSMEM_gb10b_war_var",
     "__nv_reservedSMEM_offset_0_alias",
     "__UDT",
     "__UDT_CANONICAL",
@@ -131,9 +136,9 @@ const MODULE_SECTIONS: &[(&str, Class, Stage, Format)] = &[
     (".note.nv.cuver", C::Metadata, S::Preamble, F::Opaque),
     (".nv.info", C::Metadata, S::Preamble, F::Attributes),
     (COMPATIBILITY, C::Metadata, S::Preamble, F::Opaque),
-    (".nv.callgraph", C::Metadata, S::Trailer, F::CallGraph),
-    (".nv.prototype", C::Metadata, S::Trailer, F::Prototypes),
-    (".nv.rel.action", C::Metadata, S::Trailer, F::Opaque),
+    (".nv.callgraph", C::Metadata, S::Closing, F::CallGraph),
+    (".nv.prototype", C::Metadata, S::Closing, F::Prototypes),
+    (".nv.rel.action", C::Metadata, S::Closing, F::Opaque),
     (".nv.constant3", C::Constants, S::Variables, F::Opaque),
     (".nv.constant.user", C::Constants, S::Variables, F::Opaque),
     (".nv.constant4", C::Constants, S::AddressTable, F::Opaque),
@@ -182,6 +187,7 @@ impl<'a> Role<'a> {
         let (class, stage) = match (target, function) {
             (None, _) => (class, stage),
             (Some(_), Some(_)) => (C::Relocations, S::Tail),
+            (Some(_), None) if format == F::CallFrames => (C::Relocations, S::FrameRelocations),
             (Some(_), None) => (C::Relocations, S::Trailer),
         };
         Some(Self { function, is_twin: twin.is_some(), class, stage, format })

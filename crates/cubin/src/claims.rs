@@ -17,6 +17,7 @@ use crate::{Error, Result, misfit};
 pub(crate) enum Property {
     /// How special the instructions are: 1 for most, 2 for textures and others, 4 for `wgmma`.
     InstructionClass,
+    /// A mask of what is done with tensor maps.
     TensorMaps,
     /// 6 where tensor memory holds products of 8-bit integers, and otherwise 5.
     TensorInstructions,
@@ -53,7 +54,11 @@ impl Property {
     }
 
     fn join(self, a: u64, b: u64) -> u64 {
-        if self == Self::Siblings { a & b } else { a.max(b) }
+        match self {
+            Self::Siblings => a & b,
+            Self::TensorMaps => a | b,
+            _ => a.max(b),
+        }
     }
 
     /// Whether an empty kernel has this value too, so that it needs no proof.

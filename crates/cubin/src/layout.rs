@@ -19,6 +19,8 @@ pub struct Layout {
     pub(crate) names_constant_banks: bool,
     /// A section of reserved shared memory takes its size in the file too.
     pub(crate) stores_reserved_memory: bool,
+    /// Unless the strings are tidy, `.strtab` has the signatures after the functions, not before.
+    pub(crate) signatures_last: bool,
 }
 
 const LAYOUTS: [Layout; 3] = [
@@ -30,6 +32,7 @@ const LAYOUTS: [Layout; 3] = [
         tidy_strings: false,
         names_constant_banks: false,
         stores_reserved_memory: true,
+        signatures_last: false,
     },
     Layout {
         name: "13.5",
@@ -39,6 +42,7 @@ const LAYOUTS: [Layout; 3] = [
         tidy_strings: true,
         names_constant_banks: false,
         stores_reserved_memory: false,
+        signatures_last: false,
     },
     Layout {
         name: "11.8",
@@ -48,6 +52,7 @@ const LAYOUTS: [Layout; 3] = [
         tidy_strings: false,
         names_constant_banks: true,
         stores_reserved_memory: true,
+        signatures_last: true,
     },
 ];
 

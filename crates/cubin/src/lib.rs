@@ -20,6 +20,7 @@ mod merge;
 mod piece;
 mod take_apart;
 
+pub use calls::Place;
 pub use catalog::TENSOR_MEMORY_VARIABLES;
 pub use compare::first_difference;
 pub use layout::Layout;

@@ -22,12 +22,10 @@ pub struct Piece {
     pub(crate) claims: Vec<Claim>,
     /// How many of ptxas's own routines it has copies of. Their names count from 0.
     pub(crate) routines: u32,
-    /// In relocatable code: a digest of its code and its callees', and what it calls: routines, then
-    /// functions in the order in which ptxas turns to them.
+    /// In relocatable code: a digest of its code and its callees', and what it calls, in the order
+    /// of its text.
     pub(crate) code: [u8; 16],
     pub(crate) calls: Vec<Call>,
-    /// Pairs of routines of which its text is known to need the first one earlier.
-    pub(crate) precedences: Vec<[Name; 2]>,
     /// If it is a kernel with a register limit, a digest of that.
     pub(crate) limit: Option<u64>,
     /// Each routine that it reaches, with the limit of each kernel of its batch that did too.
@@ -127,6 +125,8 @@ pub(crate) enum Content {
     Linked(Linked),
     /// Takes no room in the file.
     Zeroed(u64),
+    /// The first bytes of the section table, which some releases store for reserved shared memory.
+    StrayHeaders(u16),
     /// The very bytes of an earlier section.
     Alias(Name),
     /// Made of the functions' shares.
@@ -223,6 +223,11 @@ impl Piece {
             *name = renumbered.map_or_else(|| unfamiliar(format!("symbol {name}")), Ok)?;
         }
         Ok(())
+    }
+
+    /// Whether it has or refers to a section or symbol of this name.
+    pub fn has_name(&self, text: &str) -> bool {
+        self.names.iter().any(|name| name == text)
     }
 
     /// The text of `name`. In a damaged piece it may be empty.

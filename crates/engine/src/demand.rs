@@ -1,76 +1,18 @@
-//! The results that a call still lacks, and how to make jobs for them.
+//! The results that a call still lacks, and how it comes by them.
 
 use std::collections::HashMap;
-use std::sync::Arc;
 
 use bytes::Bytes;
 use parking_lot::Mutex;
 use ptxfarm_model::Mode;
-use ptxfarm_split::{Layout, Plan};
 use ptxfarm_store::{Cache, Key};
-use ptxfarm_toolchain::Run;
 use tokio::task::block_in_place;
 
-use crate::batching::{Batch, batches};
+use crate::batching::Batch;
 use crate::claims::Claim;
-use crate::job::{Failure, Job, whole_key};
-use crate::{Engine, Request, archive, keys};
-
-/// A module, as the results that it is made of.
-pub(crate) struct Work {
-    run: Run,
-    split: Option<(Arc<Plan>, Layout)>,
-    keys: Vec<Key>,
-    /// Makes two batches where one would do, for a probe to show that their parts merge.
-    pub(crate) scatter: bool,
-    /// Units to compile afresh, whatever is cached.
-    pub(crate) stale: Vec<usize>,
-}
-
-impl Work {
-    pub(crate) fn whole(run: Run) -> Self {
-        Self { keys: vec![whole_key(&run)], run, split: None, scatter: false, stale: Vec::new() }
-    }
-
-    pub(crate) fn split(run: Run, plan: Arc<Plan>, layout: Layout) -> Self {
-        let key = keys::units(&run.toolchain, &run.options);
-        let keys = plan.units().iter().map(|unit| key(&unit.key)).collect();
-        Self { run, split: Some((plan, layout)), keys, scatter: false, stale: Vec::new() }
-    }
-
-    pub(crate) fn keys(&self) -> &[Key] {
-        &self.keys
-    }
-
-    fn batches(&self, mut units: Vec<usize>, slots: usize) -> Vec<Batch> {
-        let plan = self.split.as_ref().map(|(plan, _)| plan);
-        // A batch shows some attributes only as a join over its kernels. The witnesses, each
-        // compiled alone, let a later merge tell what the others contribute.
-        let mut piles = vec![Vec::new(); if self.scatter { 2 } else { 1 }];
-        if let Some(plan) = plan
-            && units.iter().filter(|&&unit| plan.units()[unit].is_kernel).nth(1).is_some()
-        {
-            let witnesses = plan.witnesses();
-            piles.extend(
-                units.extract_if(.., |unit| witnesses.contains(unit)).map(|unit| vec![unit]),
-            );
-        }
-        for (position, unit) in units.into_iter().enumerate() {
-            piles[if self.scatter { position % 2 } else { 0 }].push(unit);
-        }
-        let overhead = plan.map_or(0, |plan| plan.overhead());
-        let weighed =
-            |pile: Vec<usize>| pile.into_iter().map(|unit| (unit, self.weight(unit))).collect();
-        piles.into_iter().flat_map(|pile| batches(weighed(pile), overhead, slots)).collect()
-    }
-
-    fn weight(&self, unit: usize) -> u64 {
-        match &self.split {
-            Some((plan, _)) => plan.units()[unit].weight,
-            None => self.run.ptx.len() as u64,
-        }
-    }
-}
+use crate::job::{Failure, Job};
+use crate::work::Work;
+use crate::{Engine, Request, archive};
 
 /// Where a result came from.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -117,7 +59,7 @@ impl Demand<'_> {
 
     /// The keys of `batch`'s results.
     pub fn keys_of(&self, batch: &Batch) -> Vec<Key> {
-        batch.units.iter().map(|&unit| self.work.keys[unit]).collect()
+        batch.units.iter().map(|&unit| self.work.keys()[unit]).collect()
     }
 
     /// The keys that have not been delivered.
@@ -135,21 +77,14 @@ impl Demand<'_> {
 
     /// The job that compiles `batch`.
     pub fn job(&self, batch: &Batch) -> Job {
-        let mut run = self.work.run.clone();
-        let harvest = self.work.split.as_ref().map(|(plan, layout)| {
-            let mut units = batch.units.clone();
-            units.sort_unstable();
-            run.ptx = plan.batch(&units).into();
-            *layout
-        });
-        Job { run, harvest }
+        self.work.job(batch)
     }
 
     /// Takes a result, if it is one that was asked for.
     pub fn deliver(&self, key: Key, entry: Bytes, origin: Origin) {
         let Some((unit, claim)) = self.open.lock().remove(&key) else { return };
         // A whole module is stored by its caller, which knows more about it.
-        if self.work.split.is_some() {
+        if self.work.is_split() {
             self.cache.put(key, entry.clone());
         }
         if let (Origin::Local, Some(archive)) = (origin, &self.request.archive) {
@@ -170,20 +105,20 @@ impl Engine {
         work: &Work,
     ) -> Result<Vec<Obtained>, Failure> {
         let reused = |entry| Obtained { entry, origin: Origin::Reused };
-        let use_cache = work.split.is_some() && !request.skips_own_cache();
+        let use_cache = work.is_split() && !request.skips_own_cache();
         let cached = |unit| {
             let usable = use_cache && !work.stale.contains(&unit);
-            usable.then(|| self.cache.get(&work.keys[unit])).flatten().map(reused)
+            usable.then(|| self.cache.get(&work.keys()[unit])).flatten().map(reused)
         };
         // In the order of the store's index, which then reads each of its pages once.
-        let mut in_key_order: Vec<_> = (0..work.keys.len()).collect();
-        in_key_order.sort_unstable_by_key(|&unit| work.keys[unit].as_bytes());
-        let mut results = vec![None; work.keys.len()];
+        let mut in_key_order: Vec<_> = (0..work.keys().len()).collect();
+        in_key_order.sort_unstable_by_key(|&unit| work.keys()[unit].as_bytes());
+        let mut results = vec![None; work.keys().len()];
         block_in_place(|| in_key_order.into_iter().for_each(|unit| results[unit] = cached(unit)));
 
         while results.iter().any(Option::is_none) {
             let (mut open, mut promises) = (HashMap::new(), Vec::new());
-            for (unit, key) in work.keys.iter().enumerate() {
+            for (unit, key) in work.keys().iter().enumerate() {
                 if results[unit].is_some() {
                     continue;
                 }

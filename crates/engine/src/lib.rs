@@ -21,6 +21,7 @@ mod quarantine;
 mod repair;
 mod sources;
 mod verify;
+mod work;
 
 pub use activity::{Activity, Busy};
 pub use archive::Archive;

@@ -10,9 +10,10 @@ use ptxfarm_store::Key;
 use ptxfarm_toolchain::Output;
 use tokio::task::block_in_place;
 
-use crate::demand::{Origin, Work};
+use crate::demand::Origin;
 use crate::entry::{Facts, ModuleEntry, UnitEntry};
 use crate::job::{Failure, count_kernels, setting};
+use crate::work::{Grouping, Work};
 use crate::{Declined, Engine, Request, causes};
 
 /// ptxas's verdict on a text, and the account of how it was reached.
@@ -84,8 +85,10 @@ impl Engine {
             return Err(Failure::Unsplittable(reason));
         }
         ptxfarm_split::admits(request.call.options.words())?;
-        let layout = self.qualified_layout(request, ptx).await?;
-        let merge = self.split_and_merge(request, ptx, layout, false).await?;
+        let probe = block_in_place(|| ptxfarm_split::probe(ptx));
+        let plan = plan(request, ptx, self.qualified_layout(request, probe).await?)?;
+        self.qualify_for(request, &plan).await?;
+        let merge = self.merge(request, plan, Grouping::Cheapest).await?;
         if let Some(whole) = self.verify(request, ptx, &merge).await {
             return Ok(whole);
         }
@@ -104,18 +107,15 @@ impl Engine {
         Ok(Compiled { module: ModuleEntry { output: merge.output, facts }, report, kernels })
     }
 
-    pub(crate) async fn split_and_merge(
+    /// Obtains the parts of `plan`, and joins them.
+    pub(crate) async fn merge(
         &self,
         request: &Request,
-        ptx: &Bytes,
-        layout: Layout,
-        scatter: bool,
+        plan: Plan,
+        grouping: Grouping,
     ) -> Result<Merge, Failure> {
-        let setting = setting(layout, &request.call.options);
-        let plan = Arc::new(guarded(|| Plan::new(ptx.clone(), setting))??);
-        let mut work = Work::split(request.run(ptx.clone()), plan.clone(), layout);
-        work.scatter = scatter;
-
+        let plan = Arc::new(plan);
+        let mut work = Work::split(request, plan.clone(), grouping);
         let mut costs = vec![(Origin::Reused, 0.0); work.keys().len()];
         let Merged { cubin, log } = loop {
             let mut parts = Vec::new();
@@ -143,6 +143,10 @@ impl Compiled {
         self.report.reason = Some(reason);
         self
     }
+}
+
+pub(crate) fn plan(request: &Request, ptx: &Bytes, layout: Layout) -> Result<Plan, Failure> {
+    Ok(guarded(|| Plan::new(ptx.clone(), setting(layout, &request.call.options)))??)
 }
 
 fn tally(report: &mut Report, origin: Origin, kernels: u64, seconds: f64) {

@@ -22,10 +22,12 @@ const ELIDED: u8 = 0x80;
 /// What an item uses. `T` identifies a module-level name.
 #[derive(Clone, Debug)]
 pub struct Survey<T> {
-    /// The module-level names that it calls, maybe more than once each.
+    /// The module-level names that it calls, once for each call.
     pub calls: Vec<T>,
-    /// Those that it names in any other way.
+    /// Those that it names in any other way, likewise.
     pub mentions: Vec<T>,
+    /// Whether it calls through a pointer.
+    pub calls_indirectly: bool,
     /// Whether it names a shared variable that it declares itself.
     pub names_own_shared: bool,
     /// What it does with tensor memory.
@@ -56,9 +58,9 @@ pub enum Irregular {
     /// It declares a name that the module or one of its shared variables has too.
     #[error("hides a name")]
     Shadowing,
-    /// It calls something that is no module-level name.
-    #[error("calls through a pointer")]
-    IndirectCall,
+    /// It calls something that is no module-level name, with no prototype to go by.
+    #[error("has a call with a list of targets, or with none that is declared")]
+    UnusualCall,
     /// It has a `txq` or `suq`, after which ptxas describes every kernel differently.
     #[error("queries a texture or surface")]
     TextureQuery,
@@ -95,6 +97,7 @@ pub fn survey<T>(
         survey: Survey {
             calls: Vec::new(),
             mentions: Vec::new(),
+            calls_indirectly: false,
             names_own_shared: false,
             tensor_memory: TensorMemory::Unmanaged,
             tag: None,
@@ -202,7 +205,7 @@ impl<T, R: Fn(&[u8]) -> Option<T>, W: FnMut(&[u8])> Surveyor<'_, T, R, W> {
                     }
                 }
             }
-            b".callprototype" | b".calltargets" => return Err(Irregular::IndirectCall),
+            b".calltargets" => return Err(Irregular::UnusualCall),
             b".global" | b".const" | b".tex" | b".extern" | b".visible" | b".weak" | b".common"
             | b".func" | b".entry" | b".alias" | b".section" | b".target" => {
                 return Err(Irregular::WideDeclaration);
@@ -240,8 +243,7 @@ impl<T, R: Fn(&[u8]) -> Option<T>, W: FnMut(&[u8])> Surveyor<'_, T, R, W> {
         if self.ptx[..range.start].ends_with(b"::") {
             return Ok(());
         } else if word == b"call" && range.start > self.code_start {
-            self.call_target = Some(self.find_call_target(range.end)?);
-            return Ok(());
+            return self.call(range.end).ok_or(Irregular::UnusualCall);
         }
         let is_variable = matches!(self.item.kind, ItemKind::Variable(_));
         let is_declared = range.start < self.declaration_end.max(self.code_start) && !is_variable;
@@ -254,7 +256,6 @@ impl<T, R: Fn(&[u8]) -> Option<T>, W: FnMut(&[u8])> Surveyor<'_, T, R, W> {
             }
             Some(symbol) if is_called => self.survey.calls.push(symbol),
             Some(symbol) => self.survey.mentions.push(symbol),
-            None if is_called => return Err(Irregular::IndirectCall),
             None if is_variable && word != b"generic" => return Err(Irregular::UnusualDeclaration),
             None => {
                 self.survey.names_own_shared |= !is_declared && self.own_shared.contains(word);
@@ -297,19 +298,30 @@ impl<T, R: Fn(&[u8]) -> Option<T>, W: FnMut(&[u8])> Surveyor<'_, T, R, W> {
         }
     }
 
-    /// Reads on past `call`'s modifiers and results.
-    fn find_call_target(&self, start: usize) -> Result<usize, Irregular> {
+    /// Reads on from the word `call` to its target, and for a pointer to its prototype.
+    fn call(&mut self, start: usize) -> Option<()> {
         let mut tokens = Lexer::within(self.ptx, start..self.ptx.len());
         while tokens.eat(TokenKind::Directive).is_some() {}
-        if tokens.eat(TokenKind::Punct(b'(')).is_some() {
-            while tokens.eat(TokenKind::Word).is_some_and(|result| !result.is("call"))
-                && tokens.eat(TokenKind::Punct(b',')).is_some()
-            {}
-            tokens.eat(TokenKind::Punct(b')'));
-            tokens.eat(TokenKind::Punct(b','));
+        skip_operand_list(&mut tokens);
+        let target = tokens.eat(TokenKind::Word)?;
+        if (self.resolve)(target.text).is_some() {
+            self.call_target = Some(target.start);
+            return Some(());
         }
-        let target = tokens.eat(TokenKind::Word).filter(|target| target.text[0] != b'%');
-        target.map(|target| target.start).ok_or(Irregular::IndirectCall)
+        tokens.eat(TokenKind::Punct(b','))?;
+        skip_operand_list(&mut tokens);
+        let prototype = tokens.eat(TokenKind::Word)?;
+        self.survey.calls_indirectly = true;
+        (self.resolve)(prototype.text).is_none().then_some(())
+    }
+}
+
+/// Skips a call's results or arguments, if they come next, and the comma after them.
+fn skip_operand_list(tokens: &mut Lexer<'_>) {
+    if tokens.eat(TokenKind::Punct(b'(')).is_some() {
+        // Stopping at the next call keeps a list that never ends from being read again and again.
+        tokens.find(|token| token.is(")") || token.is("call"));
+        tokens.eat(TokenKind::Punct(b','));
     }
 }
 

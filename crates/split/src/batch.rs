@@ -16,12 +16,12 @@ impl Plan {
         let units: BTreeSet<_> = units.iter().copied().collect();
         let has_residue = units.contains(&self.roots.len());
         let roots: Vec<_> = units.iter().filter_map(|&unit| self.roots.get(unit)).collect();
-        let (first_stubs, last_stubs) = self.stubs(&roots, has_residue);
+        let stubs = self.stubs(&roots, has_residue);
 
-        let mut entries = self.common.clone();
+        let mut entries = [&self.common[..], &self.taken_entries].concat();
         entries.extend(units.iter().flat_map(|&unit| &self.reach(unit).entries));
         entries.extend(self.line_info.strings.filter(|_| has_residue));
-        if !last_stubs.is_empty() {
+        if !stubs.last.is_empty() {
             entries
                 .extend(self.couplings.externs().flat_map(|it| &self.module.symbols[it].entries));
         }
@@ -33,18 +33,17 @@ impl Plan {
             batch.extend(WITHOUT_RESIDUE);
         }
         for (index, &entry) in entries.iter().enumerate() {
-            let gap = entries
-                .get(index + 1)
-                .map_or(1, |&next| self.line_info.gap(&self.module, entry, next));
+            let next = entries.get(index + 1);
             batch.extend(self.module.text(entry));
-            batch.extend(b" ".iter().chain(std::iter::repeat_n(&b'\n', gap)));
-            if self.module.entries[entry].item.kind == ItemKind::AddressSize
-                && !first_stubs.is_empty()
-            {
-                batch.extend(b"\n".iter().chain(first_stubs.as_bytes()));
+            batch.push(b' ');
+            if self.module.entries[entry].item.kind == ItemKind::AddressSize {
+                batch.extend(b"\n".iter().chain(stubs.first.as_bytes()));
             }
+            batch.extend(next.and_then(|next| stubs.before.get(next)).map_or("", |it| it).bytes());
+            let gap = next.map_or(1, |&next| self.line_info.gap(&self.module, entry, next));
+            batch.resize(batch.len() + gap, b'\n');
         }
-        batch.extend(last_stubs.as_bytes());
+        batch.extend(stubs.last.as_bytes());
         if !has_residue {
             self.write_inlined_names(&entries, &mut batch);
         } else if let Some(checksum) = self.line_info.checksum {

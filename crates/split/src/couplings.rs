@@ -19,6 +19,7 @@ pub(crate) struct Couplings {
     /// Whether relocatable code has a function that the linker sees.
     pub has_prototypes: bool,
     pub has_kernel: bool,
+    pub uses_pointers: bool,
     /// Decides which variables ptxas puts in reserved shared memory.
     pub tensor_memory: TensorMemory,
 }
@@ -38,6 +39,7 @@ impl Couplings {
                 kernel.externs(module).filter(|_| layout.has_address_table() && !mode.relocatable);
             couplings.has_kernel |= module.symbols[kernel.root].kind == ItemKind::Kernel;
             couplings.tensor_memory = couplings.tensor_memory.max(kernel.tensor_memory(module));
+            couplings.uses_pointers |= kernel.uses_pointers;
             let mut symbols = kernel.symbols.iter().map(|&symbol| &module.symbols[symbol]);
             couplings.has_prototypes |= mode.relocatable
                 && symbols

@@ -71,6 +71,10 @@ impl<'a> Keys<'a> {
             matches!(kind, Version | Target | AddressSize | Pragma)
         });
         directives.for_each(|entry| _ = context.hash(module.entries[entry].digest));
+        // Every batch holds the taken functions, so they can leave a mark on any part.
+        context.hash(verbatim(plan, plan.taken_entries.iter().copied()));
+        context.number(plan.couplings.uses_pointers.into());
+        plan.pointers.taken.iter().for_each(|&function| _ = context.text(plan.name(function)));
 
         let mut slots = vec![0; module.symbols.len()];
         (1..).zip(plan.address_table()).for_each(|(slot, symbol)| slots[symbol] = slot);

@@ -180,7 +180,7 @@ impl Plan {
             Some(Some(symbol)) => self.reach(unit).symbols.binary_search(symbol).is_ok(),
             Some(None) => false,
             None if line.contains(": Overriding ") => self.units()[unit].is_kernel,
-            None => !is_stub[unit],
+            None => !is_stub[unit] || self.reach(unit).uses_pointers,
         };
         let earliest = assign(lines.iter().copied(), order.iter().copied(), fits);
         let mut latest = assign(lines.iter().copied().rev(), order.iter().copied().rev(), fits);

@@ -39,10 +39,13 @@ pub(crate) struct Entry {
     pub item: Item,
     /// Of its canonical form.
     pub digest: blake3::Hash,
-    /// The functions and variables that it names, sorted.
+    /// The functions that it calls and the variables that it names, sorted.
     pub uses: Vec<SymbolId>,
-    /// The functions that it calls, as they first appear.
+    /// The functions that it calls, in the order of their last calls.
     pub calls: Vec<SymbolId>,
+    /// The variables that it names and the functions whose address it takes, as they first appear.
+    pub mentions: Vec<SymbolId>,
+    pub calls_indirectly: bool,
     pub names_own_shared: bool,
     pub tensor_memory: TensorMemory,
     pub tag: Option<Range<usize>>,
@@ -244,6 +247,8 @@ impl<'a> Reader<'a> {
             digest: blake3::Hash::from_bytes([0; 32]),
             uses: Vec::new(),
             calls: Vec::new(),
+            mentions: Vec::new(),
+            calls_indirectly: false,
             names_own_shared: false,
             tensor_memory: TensorMemory::Unmanaged,
             tag: None,
@@ -263,33 +268,28 @@ impl<'a> Reader<'a> {
         entry.digest = self.hasher.get_ref().finalize();
         self.hasher.get_mut().reset();
 
-        for &callee in &survey.calls {
-            if self.symbols[callee].kind != ItemKind::Function {
-                return user.refuse("calls through a pointer");
-            }
+        let Survey { mut calls, mut mentions, .. } = survey;
+        if calls.iter().any(|&callee| self.symbols[callee].kind != ItemKind::Function) {
+            return user.refuse("calls something that is no function");
         }
-        if let Some(&taken) = survey.mentions.iter().find(|&&it| !self.symbols[it].is_variable()) {
-            return self.symbols[taken].refuse("has its address taken");
-        }
-        entry.uses = [&survey.calls[..], &survey.mentions].concat();
-        entry.uses.sort_unstable();
-        entry.uses.dedup();
-        if let Some(&last) = entry.uses.last().filter(|&&last| self.symbols[last].entries[0] > id) {
+        let last = calls.iter().chain(&mentions).max();
+        if let Some(&last) = last.filter(|&&last| self.symbols[last].entries[0] > id) {
             return self.symbols[last].refuse("is used before it is declared");
         }
-        let Survey {
-            mut calls,
-            names_own_shared,
-            tensor_memory,
-            tag,
-            has_other_tags,
-            locations,
-            ..
-        } = survey;
-        let mut seen = HashSet::new();
-        calls.retain(|&callee| seen.insert(callee));
+        calls.reverse();
+        keep_firsts(&mut calls);
+        calls.reverse();
+        keep_firsts(&mut mentions);
+        let variables = mentions.iter().filter(|&&named| self.symbols[named].is_variable());
+        let mut uses: Vec<_> = calls.iter().chain(variables).copied().collect();
+        uses.sort_unstable();
+        let Survey { calls_indirectly, names_own_shared, tensor_memory, .. } = survey;
+        let Survey { tag, has_other_tags, locations, .. } = survey;
         Ok(Entry {
+            uses,
             calls,
+            mentions,
+            calls_indirectly,
             names_own_shared,
             tensor_memory,
             tag,
@@ -298,4 +298,9 @@ impl<'a> Reader<'a> {
             ..entry
         })
     }
+}
+
+fn keep_firsts(symbols: &mut Vec<SymbolId>) {
+    let mut seen = HashSet::new();
+    symbols.retain(|&symbol| seen.insert(symbol));
 }

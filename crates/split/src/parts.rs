@@ -2,10 +2,10 @@
 
 use bytes::{Buf, Bytes};
 use ptxfarm_cubin::{
-    Frame, Function, Piece, Pieces, Source, TENSOR_MEMORY_VARIABLES, Translation, first_difference,
-    take_apart,
+    Frame, Function, Piece, Pieces, Place, Source, TENSOR_MEMORY_VARIABLES, Translation,
+    first_difference, take_apart,
 };
-use ptxfarm_ptx::{Space, TensorMemory};
+use ptxfarm_ptx::{Linkage, Space, TensorMemory};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
@@ -84,10 +84,10 @@ impl Plan {
         let functions =
             self.mode.relocatable.then(|| function_order(&self.module)).into_iter().flatten();
         let names: Vec<_> = functions.map(|function| self.name(function)).collect();
-        let positions: Vec<_> = self.roots.iter().map(|reach| self.position(reach)).collect();
+        let places: Vec<_> = self.roots.iter().map(|reach| self.place(reach)).collect();
         let source = Source {
             names: &names,
-            positions: &positions,
+            places: &places,
             text: &|to| write_ptx_text(&self.module.ptx, to),
         };
         let (cubin, order) = ptxfarm_cubin::merge(self.layout, frame, pieces, source)?;
@@ -101,6 +101,7 @@ impl Plan {
         if !self.address_table().into_iter().map(|symbol| self.name(symbol)).eq(&address_table) {
             return Err(Reason::Surprise("the address table is in another order".into()));
         }
+        self.check_pointers(&functions, &is_stub)?;
         // The cubin does not count the frames of a recursion.
         has_stack
             .iter_mut()
@@ -142,16 +143,12 @@ impl Plan {
             // Only a whole program's kernels hold copies of their callees.
             let direct = self.mode.relocatable.then(|| Reach::direct(module, reach.root));
             let code = direct.as_ref().unwrap_or(reach);
-            let callees = direct
-                .iter()
-                .flat_map(|it| &it.entries)
-                .flat_map(|&it| module.entries[it].calls.iter().rev());
             Function {
                 name: &unit.name,
                 key: (!is_stub).then_some(unit.key),
-                position: self.position(reach),
+                place: Some(self.place(reach)),
                 is_kernel: unit.is_kernel,
-                callees: callees.filter(|&&it| it != reach.root).map(|&it| self.name(it)).collect(),
+                uses_pointers: reach.uses_pointers,
                 externs: code.externs(module).map(|symbol| self.name(symbol)).collect(),
                 limit: limit(module, self.mode, reach.root)
                     .map(|it| (&blake3::hash(it.as_bytes()).as_bytes()[..]).get_u64_le()),
@@ -171,8 +168,33 @@ impl Plan {
         Ok(take_apart(cubin, self.layout, &functions.collect::<Vec<_>>(), &variables, leftovers)?)
     }
 
-    fn position(&self, reach: &Reach) -> usize {
-        self.module.symbols[reach.root].definition.unwrap_or_default()
+    fn place(&self, reach: &Reach) -> Place {
+        let symbol = &self.module.symbols[reach.root];
+        Place {
+            is_private: symbol.linkage == Linkage::Private,
+            declared: symbol.entries[0],
+            defined: symbol.definition.unwrap_or_default(),
+        }
+    }
+
+    /// Checks that the kernels that hold the taken functions are the ones that we expect to.
+    fn check_pointers(&self, pieces: &[Vec<Piece>], is_stub: &[bool]) -> Result<()> {
+        let taken = &self.pointers.taken;
+        let is_as_expected = |(reach, pieces): (&Reach, &Vec<Piece>)| {
+            let copy = |function| format!("${}${}", self.name(reach.root), self.name(function));
+            let holds = |function| pieces[0].has_name(&copy(function));
+            match reach.uses_pointers {
+                true => taken.iter().copied().all(holds),
+                false => {
+                    taken.iter().all(|it| reach.symbols.binary_search(it).is_ok() || !holds(*it))
+                }
+            }
+        };
+        // Only after another kernel does it show which relocations are late.
+        match taken.is_empty() || is_stub[0] && self.roots.iter().zip(pieces).all(is_as_expected) {
+            true => Ok(()),
+            false => Err(Reason::Surprise("other kernels hold the taken functions".into())),
+        }
     }
 
     fn encode(&self, unit: usize, log: Log, cubin: impl Serialize) -> Result<Vec<u8>> {

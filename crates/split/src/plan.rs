@@ -8,9 +8,10 @@ use crate::error::{Reason, Result};
 use crate::line_info::LineInfo;
 use crate::module::{EntryId, Module, SymbolId};
 use crate::options::Mode;
+use crate::pointers::Pointers;
 use crate::reach::{Reach, Walker};
 use crate::relocatable::{self, Limits};
-use crate::stubs::STUB_PREFIX;
+use crate::stubs::{STUB_PREFIX, is_address_stub};
 use crate::{Layout, Setting, Unsplittable};
 
 /// A constant bank holds 8,192 addresses. What ptxas does near that limit is not known.
@@ -28,6 +29,9 @@ pub struct Plan {
     pub(crate) line_info: LineInfo,
     /// What every batch holds: the header, pragmas, variables and source files.
     pub(crate) common: Vec<EntryId>,
+    pub(crate) pointers: Pointers,
+    /// The functions whose address is taken, and their callees. Every batch holds these too.
+    pub(crate) taken_entries: Vec<EntryId>,
     /// One for each unit but the residue.
     pub(crate) roots: Vec<Reach>,
     /// The functions that no kernel calls, their callees, and the externs in the address table.
@@ -74,20 +78,15 @@ impl Plan {
         let mode = Mode::of(&setting.options)?;
         let module = Module::read(ptx)?;
         let line_info = LineInfo::read(&module, mode)?;
-        let common = module.entries_of(|kind| {
-            !matches!(kind, ItemKind::Kernel | ItemKind::Function | ItemKind::Section)
-        });
+        let pointers = Pointers::read(&module)?;
+        let calls_indirectly = module.entries.iter().any(|entry| entry.calls_indirectly);
+        if mode.relocatable && (calls_indirectly || !pointers.taken.is_empty()) {
+            return Err(Reason::Module("is relocatable and has function pointers"));
+        }
 
         let mut walker = Walker::new(&module);
-        let (mut roots, mut repeated) = (Vec::new(), 0);
-        for root in root_order(&module, mode) {
-            let reach = walker.reach(&[root]);
-            repeated += reach.entries.len() + reach.symbols.len();
-            roots.push(reach);
-            if repeated > REPEAT_LIMIT {
-                return Err(Reason::Module("has too many kernels that each reach much of it"));
-            }
-        }
+        let taken_entries = walker.reach(&pointers.taken).entries;
+        let roots = pointers.arrange(&module, roots(&module, mode, &pointers, &mut walker)?)?;
         let mut couplings = Couplings::of(&module, setting.layout, mode, roots.iter());
         if roots.is_empty() || !couplings.has_kernel && !couplings.has_prototypes {
             return Err(Reason::Module("has no kernel"));
@@ -98,13 +97,19 @@ impl Plan {
         couplings.tensor_memory =
             module.entries.iter().map(|entry| entry.tensor_memory).max().unwrap_or_default();
         let mut leftovers = walker.unreached();
+        leftovers.retain(|&function| !is_address_stub(&module, &pointers, function));
         leftovers.extend(couplings.externs());
 
+        let common = module.entries_of(|kind| {
+            !matches!(kind, ItemKind::Kernel | ItemKind::Function | ItemKind::Section)
+        });
         let common = common.collect();
         let has_tagged_shared = module.dynamic_shared().any(|it| module.tag(it).is_some());
         let mut plan = Self {
             layout: setting.layout,
             common,
+            pointers,
+            taken_entries,
             residue: walker.reach(&leftovers),
             units: Vec::new(),
             has_tagged_shared,
@@ -115,8 +120,13 @@ impl Plan {
             couplings,
             module,
         };
-        if plan.address_table().len() > SLOT_LIMIT {
+        let (slots, couplings) = (plan.address_table().len(), &plan.couplings);
+        if slots > SLOT_LIMIT {
             return Err(Reason::Module("has too many global variables"));
+        } else if couplings.uses_pointers && slots > 0 && slots == couplings.trailing_externs.len()
+        {
+            // The table's relocations would then be made among the later kernels' own.
+            return Err(Reason::Module("has function pointers and externs, but no global"));
         }
         plan.units = plan.make_units();
         Ok(plan)
@@ -127,9 +137,16 @@ impl Plan {
         &self.units
     }
 
+    /// The layout that it was made for.
+    pub fn layout(&self) -> Layout {
+        self.layout
+    }
+
     /// The bytes that every batch repeats.
     pub fn overhead(&self) -> u64 {
-        self.size(&self.common)
+        // Each stub can hold a copy of the taken functions.
+        let stubs = 1 + self.couplings.trailing_externs.len() as u64;
+        self.size(&self.common) + stubs * self.size(&self.taken_entries)
     }
 
     pub(crate) fn size(&self, entries: &[EntryId]) -> u64 {
@@ -154,6 +171,29 @@ impl Plan {
         let Couplings { leading_externs, trailing_externs, .. } = &self.couplings;
         [&leading_externs[..], &globals, trailing_externs].concat()
     }
+}
+
+/// What each unit but the residue reaches.
+fn roots(
+    module: &Module,
+    mode: Mode,
+    pointers: &Pointers,
+    walker: &mut Walker<'_>,
+) -> Result<Vec<Reach>> {
+    let mut repeated = 0;
+    let reaches = root_order(module, mode).into_iter().map(|root| {
+        let mut reach = walker.reach(&[root]);
+        if pointers.are_used_by(module, &reach) {
+            reach = walker.reach(&[&[root], &pointers.taken[..]].concat());
+            reach.uses_pointers = true;
+        }
+        repeated += reach.entries.len() + reach.symbols.len();
+        match repeated > REPEAT_LIMIT {
+            true => Err(Reason::Module("has too many kernels that each reach much of it")),
+            false => Ok(reach),
+        }
+    });
+    reaches.collect()
 }
 
 fn root_order(module: &Module, mode: Mode) -> Vec<SymbolId> {

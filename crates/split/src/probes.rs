@@ -1,25 +1,37 @@
 //! The modules that a toolchain must split exactly before it is trusted with a user's.
 
 use memchr::memmem;
-use ptxfarm_ptx::outline;
+use ptxfarm_ptx::TensorMemory;
+
+use crate::Plan;
 
 /// Written for the oldest target, so that it compiles for all.
 const PROBE: &str = include_str!("probe.ptx");
-/// This one has no header: only the module's own is sure to allow its instructions.
-const TENSOR_MEMORY_PROBE: &str = include_str!("probe_tensor_memory.ptx");
+/// These have no header, since only the module's own is sure to allow their instructions.
+const POINTERS: &[u8] = include_bytes!("probe_pointers.ptx");
+const TENSOR_MEMORY: &[u8] = include_bytes!("probe_tensor_memory.ptx");
 
-/// The probes for modules like `ptx`.
-pub fn probes(ptx: &[u8]) -> Vec<Vec<u8>> {
+/// The probe that finds the layout for modules like `ptx`.
+pub fn probe(ptx: &[u8]) -> Vec<u8> {
     let has_locations = memmem::find_iter(ptx, b".loc")
         .any(|at| ptx.get(at + b".loc".len()).is_some_and(u8::is_ascii_whitespace));
     let lines = PROBE.split_inclusive('\n');
     let lines = lines.filter(|line| has_locations || !line.trim_end().ends_with("// line info"));
-    let mut probes = vec![lines.collect::<String>().into_bytes()];
+    lines.collect::<String>().into_bytes()
+}
 
-    if memmem::find(ptx, b"tcgen05.alloc").is_some() {
-        let header = outline(ptx).take(3).map(|item| &ptx[item.range]);
-        probes
-            .push(header.chain([TENSOR_MEMORY_PROBE.as_bytes()]).collect::<Vec<_>>().join(&b'\n'));
+impl Plan {
+    /// Further probes, for the rules that only some modules need and this one does.
+    pub fn probes(&self) -> Vec<Vec<u8>> {
+        let header = [0, 1, 2].map(|entry| self.module.text(entry));
+        let bodies = [
+            (!self.pointers.taken.is_empty()).then_some(POINTERS),
+            (self.couplings.tensor_memory != TensorMemory::Unmanaged).then_some(TENSOR_MEMORY),
+        ];
+        bodies
+            .into_iter()
+            .flatten()
+            .map(|body| [&header[..], &[body]].concat().join(&b'\n'))
+            .collect()
     }
-    probes
 }

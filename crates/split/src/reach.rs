@@ -12,6 +12,8 @@ pub(crate) struct Reach {
     pub symbols: Vec<SymbolId>,
     /// The declarations and definitions of the functions among them, sorted.
     pub entries: Vec<EntryId>,
+    /// Whether it is a kernel's that holds every function whose address is taken.
+    pub uses_pointers: bool,
 }
 
 impl Reach {
@@ -20,7 +22,7 @@ impl Reach {
         let entries: Vec<_> = module.symbols[root].definition.into_iter().collect();
         let symbols =
             entries.iter().flat_map(|&entry| &module.entries[entry].uses).copied().collect();
-        Self { root, symbols, entries }
+        Self { root, symbols, entries, uses_pointers: false }
     }
 
     /// In the order of their declarations.
@@ -32,14 +34,16 @@ impl Reach {
         self.symbols.iter().any(|&symbol| module.symbols[symbol].is_in(space))
     }
 
-    /// Whether some function calls itself or one defined later, as one in a cycle must.
+    /// Whether some function calls through a pointer, itself or one defined later, as one in a
+    /// cycle must.
     pub fn may_recurse(&self, module: &Module) -> bool {
-        self.entries.iter().any(|&entry| {
-            module.entries[entry]
-                .calls
-                .iter()
-                .any(|&it| module.symbols[it].definition >= Some(entry))
-        })
+        self.uses_pointers
+            || self.entries.iter().any(|&entry| {
+                module.entries[entry]
+                    .calls
+                    .iter()
+                    .any(|&it| module.symbols[it].definition >= Some(entry))
+            })
     }
 
     pub fn tensor_memory(&self, module: &Module) -> TensorMemory {
@@ -84,7 +88,8 @@ impl<'a> Walker<'a> {
         }
         symbols.sort_unstable();
         entries.sort_unstable();
-        Reach { root: roots.first().copied().unwrap_or_default(), symbols, entries }
+        let root = roots.first().copied().unwrap_or_default();
+        Reach { root, symbols, entries, uses_pointers: false }
     }
 
     pub fn unreached(&self) -> Vec<SymbolId> {

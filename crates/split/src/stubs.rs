@@ -1,13 +1,15 @@
 //! Stubs: tiny functions that only make a batch's [`Couplings`] the module's.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::fmt::Write;
 
 use ptxfarm_ptx::{Lexer, Space, TensorMemory, TokenKind};
 
 use crate::couplings::Couplings;
-use crate::module::SymbolId;
+use crate::module::{EntryId, Module, SymbolId};
 use crate::plan::Plan;
+use crate::pointers::{Pointers, shuffle};
 use crate::reach::Reach;
 use crate::relocatable::{Limits, directives};
 
@@ -18,11 +20,23 @@ const KERNEL: &str = ".entry";
 const VISIBLE_KERNEL: &str = ".visible .entry";
 const VISIBLE_FUNCTION: &str = ".visible .func";
 
+/// The text that a batch gets for its stubs.
+#[derive(Default)]
+pub(crate) struct Stubs {
+    /// Lines that go after the header.
+    pub first: String,
+    /// Declarations, by the entry that they go before.
+    pub before: HashMap<EntryId, String>,
+    /// Lines that go after the last function.
+    pub last: String,
+}
+
 #[derive(Clone, Copy, Default)]
 struct Stub<'a> {
     kind: &'a str,
     limits: &'a str,
     calls: &'a [SymbolId],
+    calls_indirectly: bool,
     /// The source file that it says it is from.
     file: Option<u32>,
     /// The label of a function that it says it has inlined.
@@ -31,8 +45,8 @@ struct Stub<'a> {
 }
 
 impl Plan {
-    /// The stubs that go before a batch's first function, and those that go after its last.
-    pub(crate) fn stubs(&self, roots: &[&Reach], has_residue: bool) -> (String, String) {
+    /// The stubs for a batch of `roots`, which come in the module's compile order.
+    pub(crate) fn stubs(&self, roots: &[&Reach], has_residue: bool) -> Stubs {
         let own = Couplings::of(&self.module, self.layout, self.mode, roots.iter().copied());
         let wanted = &self.couplings;
         let mut labels = self.module.entries.iter().flat_map(|entry| &entry.locations.labels);
@@ -40,6 +54,7 @@ impl Plan {
         let label = (has_residue && wanted.has_inlining).then(|| labels.next()).flatten();
         let stub = Stub {
             kind: KERNEL,
+            calls_indirectly: wanted.uses_pointers,
             file: wanted.has_locations.then_some(self.line_info.some_file),
             label: label.map(|label| &self.module.ptx[label.clone()]),
             tensor_memory: match own.tensor_memory {
@@ -51,8 +66,23 @@ impl Plan {
         if self.mode.relocatable {
             // It is declared first, and so compiled last.
             let kind = if wanted.has_kernel { VISIBLE_KERNEL } else { VISIBLE_FUNCTION };
-            let last = self.write_stub(&format!("{STUB_PREFIX}_last"), Stub { kind, ..stub });
-            return (last + "\n", self.limiting_stubs(roots, has_residue));
+            let first =
+                self.write_stub(&format!("{STUB_PREFIX}_last"), Stub { kind, ..stub }) + "\n";
+            return Stubs {
+                first,
+                last: self.limiting_stubs(roots, has_residue),
+                ..Stubs::default()
+            };
+        }
+        let calls =
+            [&wanted.leading_externs[..]].into_iter().chain(wanted.trailing_externs.chunks(1));
+        let for_table = calls.map(|calls| Stub { calls, ..stub });
+        if !self.pointers.taken.is_empty() {
+            // With one kernel, ptxas would use offsets for addresses.
+            return self.stubs_with_pointers(
+                roots,
+                for_table.chain(roots.is_empty().then_some(stub)).collect(),
+            );
         }
 
         let needs_table = has_residue
@@ -65,11 +95,34 @@ impl Plan {
             && (own.has_locations, own.tensor_memory) == (wanted.has_locations, stub.tensor_memory)
             && stub.label.is_none()
         {
-            return Default::default();
+            return Stubs::default();
         }
-        let calls =
-            [&wanted.leading_externs[..]].into_iter().chain(wanted.trailing_externs.chunks(1));
-        (String::new(), self.write_in_compile_order(calls.map(|calls| Stub { calls, ..stub })))
+        Stubs { last: self.write_in_compile_order(for_table), ..Stubs::default() }
+    }
+
+    /// Declares `stubs` where the shuffle will bring them to the front, and adds a function that
+    /// takes the module's addresses in the module's order.
+    fn stubs_with_pointers(&self, roots: &[&Reach], stubs: Vec<Stub<'_>>) -> Stubs {
+        let count = roots.len() + stubs.len();
+        let mut stub_at = vec![None; count];
+        let places = shuffle((0..count).rev().collect()).into_iter().take(stubs.len());
+        places.enumerate().for_each(|(number, place)| stub_at[place] = Some(number));
+
+        let mut kernels: Vec<_> =
+            roots.iter().map(|it| self.module.symbols[it.root].entries[0]).collect();
+        kernels.sort_unstable_by_key(|&entry| Reverse(entry));
+        let (mut before, mut declarations) = (HashMap::new(), String::new());
+        for number in stub_at {
+            match number {
+                Some(number) => _ = write!(declarations, "{KERNEL} {STUB_PREFIX}{number}(); "),
+                None => before.extend(kernels.pop().zip(Some(std::mem::take(&mut declarations)))),
+            }
+        }
+        let [first, addresses] =
+            write_address_stub(&self.module, &self.pointers).map(|it| it + "\n");
+        let last =
+            declarations + "\n" + &self.write_in_compile_order(stubs.into_iter()) + &addresses;
+        Stubs { first, before, last }
     }
 
     /// Stubs that put the batch's private functions under the limits of the absent kernels.
@@ -106,6 +159,7 @@ impl Plan {
             kind: "",
             limits: &directives(module, function.root),
             calls: &entry.uses,
+            calls_indirectly: entry.calls_indirectly,
             file: entry.locations.places.first().map(|place| place.file),
             label: entry.locations.labels.first().map(|label| &module.ptx[label.clone()]),
             tensor_memory: entry.tensor_memory,
@@ -141,6 +195,13 @@ impl Plan {
             }
         }
         stub.calls.iter().for_each(|&callee| self.write_call(callee, &mut text));
+        if stub.calls_indirectly {
+            _ = writeln!(
+                text,
+                ".reg .b64 %target;\nmov.u64 %target, %gridid;\n\
+                 {STUB_PREFIX}_shape: .callprototype ()_ ();\ncall %target, (), {STUB_PREFIX}_shape;"
+            );
+        }
         // Dead code is enough to reserve the memory, and leaves the instruction class alone.
         let dead = match stub.tensor_memory {
             TensorMemory::Unmanaged => "",
@@ -188,4 +249,21 @@ impl Plan {
             arguments.join(", ")
         );
     }
+}
+
+/// Whether `function` is exactly the stub that takes the module's addresses. Nobody calls it.
+pub(crate) fn is_address_stub(module: &Module, pointers: &Pointers, function: SymbolId) -> bool {
+    let symbol = &module.symbols[function];
+    let texts = symbol.entries.iter().map(|&entry| module.text(entry));
+    symbol.name.starts_with(STUB_PREFIX)
+        && texts.eq(write_address_stub(module, pointers).iter().map(String::as_bytes))
+}
+
+/// Its declaration and its definition.
+fn write_address_stub(module: &Module, pointers: &Pointers) -> [String; 2] {
+    let signature = format!("{VISIBLE_FUNCTION} {STUB_PREFIX}_addresses()");
+    let take =
+        |&function: &SymbolId| format!("mov.u64 %address, {};\n", module.symbols[function].name);
+    let code: String = pointers.taken.iter().map(take).collect();
+    [format!("{signature};"), format!("{signature}\n{{\n.reg .b64 %address;\n{code}ret;\n}}")]
 }

@@ -14,6 +14,7 @@ use crate::reach::Reach;
 const HINTS: &[(std::ops::Range<u32>, &[&str])] = &[
     (90..u32::MAX, &["tex.", "tld4.", "suld.", "sust.", "setmaxnreg.", "tcgen05."]),
     (90..u32::MAX, &["cp.async.bulk.tensor."]),
+    (90..u32::MAX, &["tensormap."]),
     (90..91, &["wgmma.mma_async."]),
     (100..101, &["fma.rn.f64", "add.f64", "mul.f64", "div.rn.f64", ".s32.s8.s8."]),
     (100..120, &[".kind::i8"]),

@@ -17,11 +17,14 @@ use tally::{Outcome, Tally};
 pub struct Args {
     /// Run only the settings whose names hold all of these, such as `13.5 sm_100 line`; or `reuse`
     only: Vec<String>,
-    /// Compile all the CUDA sources under every setting, not a sample of each (takes hours)
+    /// Add the large CUDA sources: all of candle, CUB, and more of ggml (minutes for each setting)
     #[arg(long)]
     full: bool,
+    /// Leave out the CUDA sources
+    #[arg(long, conflicts_with = "full")]
+    generated: bool,
     /// How many generated modules each setting gets
-    #[arg(long, default_value_t = 1)]
+    #[arg(long, default_value_t = 2)]
     seeds: u64,
 }
 
@@ -30,16 +33,33 @@ enum Mode {
     Plain,
     LineInfo,
     Relocatable,
+    RelocatableLineInfo,
     Debug,
 }
 
 impl Mode {
+    const SPLIT: [Self; 4] =
+        [Self::Plain, Self::LineInfo, Self::Relocatable, Self::RelocatableLineInfo];
+
+    fn is_relocatable(self) -> bool {
+        matches!(self, Self::Relocatable | Self::RelocatableLineInfo)
+    }
+
+    fn has_line_info(self) -> bool {
+        matches!(self, Self::LineInfo | Self::RelocatableLineInfo)
+    }
+
     /// Its name, nvcc's options, and those that nvcc then gives ptxas.
     fn describe(self) -> (&'static str, &'static [&'static str], &'static str) {
         match self {
             Self::Plain => ("plain", &[], ""),
             Self::LineInfo => ("line info", &["-lineinfo"], "--generate-line-info"),
             Self::Relocatable => ("relocatable", &["-rdc=true"], "--compile-only"),
+            Self::RelocatableLineInfo => (
+                "relocatable, line info",
+                &["-rdc=true", "-lineinfo"],
+                "--compile-only --generate-line-info",
+            ),
             Self::Debug => ("debug", &["-G"], "-g --dont-merge-basicblocks --return-at-end"),
         }
     }
@@ -49,18 +69,8 @@ impl Mode {
 const TOOLCHAINS: [(&str, &str, &[&str]); 4] = [
     ("11.8", "7.8", &["sm_80", "sm_90"]),
     ("12.9", "8.8", &["sm_89", "sm_90a", "sm_100a", "sm_120"]),
-    ("13.0", "9.0", &["sm_80", "sm_90", "sm_100f", "sm_120a"]),
+    ("13.0", "9.0", &["sm_80", "sm_90", "sm_100f", "sm_110", "sm_120a"]),
     ("13.5", "9.0", &["sm_86", "sm_90a", "sm_100a", "sm_120f"]),
-];
-
-/// The settings that get CUDA sources without `--full`: each toolchain, family and mode at least once.
-const SAMPLE: [&str; 6] = [
-    "11.8 sm_80 plain",
-    "12.9 sm_90a line info",
-    "13.0 sm_90 plain",
-    "13.0 sm_90 relocatable",
-    "13.0 sm_120a line info",
-    "13.5 sm_100a plain",
 ];
 
 #[derive(Clone, Copy)]
@@ -75,12 +85,7 @@ impl Setting {
     fn all() -> impl Iterator<Item = Self> {
         let matrix = TOOLCHAINS.into_iter().flat_map(|(toolchain, version, targets)| {
             targets.iter().flat_map(move |target| {
-                [Mode::Plain, Mode::LineInfo, Mode::Relocatable].map(|mode| Self {
-                    toolchain,
-                    version,
-                    target,
-                    mode,
-                })
+                Mode::SPLIT.map(|mode| Self { toolchain, version, target, mode })
             })
         });
         matrix.chain([Self {
@@ -98,7 +103,7 @@ impl Setting {
     fn family(self) -> &'static str {
         match &self.target[..5] {
             "sm_90" => "sm_90",
-            "sm_10" => "sm_100",
+            "sm_10" | "sm_11" => "sm_100",
             "sm_12" => "sm_120",
             _ => "sm_80",
         }
@@ -112,11 +117,10 @@ pub fn run(args: &Args) -> Result<()> {
         eprintln!("{}", setting.name());
         let seeds = index * args.seeds..(index + 1) * args.seeds;
         let mut modules: Vec<_> = modules::generated(setting, seeds).collect();
-        let is_sampled = args.full || SAMPLE.contains(&&*setting.name());
-        if is_sampled || setting.mode == Mode::Debug {
+        if !args.generated {
             modules.extend(modules::features(setting)?);
         }
-        if is_sampled {
+        if !args.generated && setting.mode != Mode::Debug {
             modules.extend(modules::real(setting, args.full)?);
         }
         let machine =
@@ -128,7 +132,7 @@ pub fn run(args: &Args) -> Result<()> {
         }
     }
     tally.print();
-    if is_wanted("reuse") {
+    if is_wanted("reuse") && !args.generated {
         reuse::run()?;
     }
     ensure!(tally.differences() == 0, "{} results differ from ptxas's", tally.differences());
@@ -151,7 +155,7 @@ fn compare(machine: &Machine, setting: Setting, module: &Module, ptx: &[u8]) -> 
     };
     if !outcome.is_identical {
         eprintln!("  {} DIFFERS; kept as {}", module.name, reference::keep(ptx)?.display());
-    } else if outcome.is_valid && !outcome.is_split && !module.is_exempt {
+    } else if outcome.is_valid && !outcome.is_split {
         eprintln!("  {} was compiled whole: {}", module.name, report.reason.unwrap_or_default());
     }
     Ok(outcome)

@@ -11,9 +11,16 @@ use ptxfarm_testkit::{Generated, Recipe, corpus, downloads};
 use super::{Mode, Setting};
 use crate::workloads::{self, CANDLE, candle_sources, crate_source};
 
-const FEATURES: [&str; 6] =
-    ["calls", "shared_memory", "switch_math", "syscalls", "templates_asm", "textures_bounds"];
-const WITH_POINTERS: [&str; 3] = ["globals", "indirect", "no_kernel"];
+const FEATURES: [&str; 7] = [
+    "calls",
+    "no_kernel",
+    "shared_memory",
+    "switch_math",
+    "syscalls",
+    "templates_asm",
+    "textures_bounds",
+];
+const WITH_POINTERS: [&str; 2] = ["globals", "indirect"];
 
 const SMALL_CANDLE: [&str; 2] = ["indexing", "reduce"];
 const SMALL_GGML: [&str; 2] = ["norm", "softmax"];
@@ -37,19 +44,18 @@ int cublasCreate(...), cublasSetMathMode(...), cublasSetStream(...);
 pub struct Module {
     pub code_base: &'static str,
     pub name: String,
-    /// Whether it is of a kind that is known to be compiled whole.
-    pub is_exempt: bool,
+    pub has_pointers: bool,
     /// The text, then the text after each edit.
     pub revisions: Vec<Vec<u8>>,
 }
 
 pub fn features(setting: Setting) -> Result<Vec<Module>> {
-    let launch = (setting.mode == Mode::Relocatable).then_some("rdc_launch");
+    let launch = setting.mode.is_relocatable().then_some("rdc_launch");
     let names = FEATURES.into_iter().chain(WITH_POINTERS).chain(launch);
     let modules = names.map(|name| {
         let source = corpus().join(format!("features/{name}.cu"));
         let mut module = build(setting, "features", &source, name, &[])?;
-        module.is_exempt |= !FEATURES.contains(&name);
+        module.has_pointers = !FEATURES.contains(&name);
         Ok(module)
     });
     modules.collect()
@@ -61,11 +67,13 @@ pub fn generated(setting: Setting, seeds: Range<u64>) -> impl Iterator<Item = Mo
         target,
         version,
         kernels: 5,
-        line_info: mode == Mode::LineInfo,
-        relocatable: mode == Mode::Relocatable,
+        line_info: mode.has_line_info(),
+        relocatable: mode.is_relocatable(),
+        pointers: false,
     };
     seeds.filter(move |_| mode != Mode::Debug).map(move |seed| {
-        let mut module = Generated::new(seed, recipe);
+        let pointers = seed % 2 == 1 && !recipe.relocatable;
+        let mut module = Generated::new(seed, Recipe { pointers, ..recipe });
         let revisions = (0..4).map(|_| {
             let text = module.to_string().into_bytes();
             module.edit();
@@ -73,7 +81,7 @@ pub fn generated(setting: Setting, seeds: Range<u64>) -> impl Iterator<Item = Mo
             text
         });
         let (name, revisions) = (format!("seed {seed}"), revisions.collect());
-        Module { code_base: "generated", name, is_exempt: false, revisions }
+        Module { code_base: "generated", name, has_pointers: pointers, revisions }
     })
 }
 
@@ -129,7 +137,7 @@ fn build(
     let ptx = fs_err::read(workloads::ptx(source, name, arch, &options)?)?;
     let ptx = ptx.replacen(".version 9.0", format!(".version {}", setting.version), 1);
     let revisions = [Some(ptx.clone()), edited(&ptx)].into_iter().flatten().collect();
-    Ok(Module { code_base, name: name.into(), is_exempt: setting.mode == Mode::Debug, revisions })
+    Ok(Module { code_base, name: name.into(), has_pointers: false, revisions })
 }
 
 /// With a fence before the middle kernel's last return, which moves every later line.

@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use super::Setting;
 use super::modules::Module;
+use super::{Mode, Setting};
 
 pub struct Outcome {
     pub is_identical: bool,
@@ -29,10 +29,14 @@ struct Row {
 
 impl Tally {
     pub fn add(&mut self, setting: Setting, module: &Module, outcome: Outcome) {
-        let rows = match (outcome.is_valid, module.is_exempt) {
-            (false, _) => vec![(5, "rejected by ptxas".into())],
-            (true, true) => vec![(5, "function pointers and `-g`".into())],
-            (true, false) => vec![
+        let rows = match (setting.mode, module.has_pointers) {
+            _ if !outcome.is_valid => vec![(6, "rejected by ptxas".into())],
+            (Mode::Debug, _) => vec![(5, "`-g`".into())],
+            (mode, true) if mode.is_relocatable() => {
+                vec![(5, "function pointers with `-c`".into())]
+            }
+            (_, true) => vec![(5, "function pointers".into())],
+            (_, false) => vec![
                 (0, format!("ptxas {}", setting.toolchain)),
                 (1, format!("{} family", setting.family())),
                 (2, setting.mode.describe().0.into()),

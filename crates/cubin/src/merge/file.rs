@@ -43,6 +43,12 @@ impl Merger<'_> {
         }
         let section_table = file.len();
         headers.iter().for_each(|header| header.write(&mut file));
+        for ((_, section), header) in self.index.sections.iter().zip(&headers) {
+            if let Content::StrayHeaders(size) = section.content {
+                let end = file.len().min(section_table + usize::from(size));
+                file.copy_within(section_table..end, header.offset as usize);
+            }
+        }
         let segment_table = file.len();
         let segments = self.segments(&headers, segment_table as u64);
         for Segment { kind, flags, offset, file_size, memory_size } in &segments {
@@ -112,6 +118,7 @@ impl Merger<'_> {
                 Content::LargeIndexes => self.write_large_indexes(file)?,
                 Content::PtxText => (self.source.text)(file),
                 Content::Prototypes => self.write_prototypes(&symbol_names, file)?,
+                Content::StrayHeaders(size) => file.put_bytes(0, usize::from(*size)),
                 Content::Zeroed(size) => header.size = *size,
                 Content::Alias(_) => {}
             }

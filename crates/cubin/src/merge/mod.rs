@@ -11,7 +11,7 @@ use crate::catalog::SHARED_BASE;
 use crate::claims::{self, Property};
 use crate::elf::Identity;
 use crate::piece::{Frame, Piece};
-use crate::{Error, Layout, Result};
+use crate::{Error, Layout, Place, Result};
 use order::{Index, Names};
 
 /// What a merge needs to know of the PTX.
@@ -19,8 +19,8 @@ use order::{Index, Names};
 pub struct Source<'a> {
     /// For relocatable code, the names of the functions and externs in the order given.
     pub names: &'a [&'a str],
-    /// Each function's [`position`](crate::Function::position).
-    pub positions: &'a [usize],
+    /// Where each function is.
+    pub places: &'a [Place],
     /// Appends the contents of `.nv_debug_ptx_txt`. It is called if the frame has that section.
     pub text: &'a dyn Fn(&mut Vec<u8>),
 }
@@ -50,7 +50,7 @@ pub fn merge(
         pieces.append(&mut routines);
         order = relocatable::compile_order(
             &pieces,
-            source.positions.get(..count).ok_or(Error::Malformed)?,
+            source.places.get(..count).ok_or(Error::Malformed)?,
         )?;
         pieces = order.iter().map(|&index| std::mem::take(&mut pieces[index])).collect();
         order.retain(|&index| index < count);

@@ -57,7 +57,9 @@ pub(super) fn as_created<'a, T>(
     let mut all: Vec<_> =
         all.flat_map(|(index, piece)| items(piece).iter().map(move |item| (index, item))).collect();
     all.sort_by_key(|&(index, item)| match stage(item) {
-        Stage::Trailer => (frame, Stage::Trailer),
+        Stage::Late if index > 0 => (frame + 1, Stage::Late),
+        Stage::Closing => (frame + 1, Stage::Closing),
+        stage @ (Stage::Trailer | Stage::Late | Stage::FrameRelocations) => (frame, stage),
         Stage::AddressTable => (first_caller.unwrap_or(frame), Stage::AddressTable),
         stage if index == frame => (0, stage),
         stage => (index, stage),

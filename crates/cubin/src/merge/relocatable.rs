@@ -7,13 +7,13 @@ use bytes::BufMut;
 use super::Merger;
 use super::order::{Id, as_created};
 use super::tables::Strings;
-use crate::calls::{first_users, users, walk};
+use crate::calls::{self, Place, users};
 use crate::piece::{Call, Name, Piece, Shared, Symbol};
 use crate::{Error, Result, misfit};
 
-/// Indexes into `pieces`. Those without a position in the text are routines; one copy of each is used.
-pub(super) fn compile_order(pieces: &[Piece], positions: &[usize]) -> Result<Vec<usize>> {
-    let roots = positions.len();
+/// Indexes into `pieces`. Those without a place in the text are routines; one copy of each is used.
+pub(super) fn compile_order(pieces: &[Piece], places: &[Place]) -> Result<Vec<usize>> {
+    let roots = places.len();
     let indexed = pieces.iter().enumerate().rev();
     let named: HashMap<_, _> =
         indexed.map(|(index, piece)| (piece.text(Name::OWN), index)).collect();
@@ -24,32 +24,9 @@ pub(super) fn compile_order(pieces: &[Piece], positions: &[usize]) -> Result<Vec
     };
     let callees = pieces.iter().map(callees).collect::<Result<Vec<_>>>()?;
 
-    let position = |function: usize| positions.get(function).copied();
-    let first_users = first_users(&callees, position);
+    let order = calls::compile_order(&callees, |function| places.get(function).copied());
+
     let mut doubts = BTreeSet::new();
-    let order = walk(pieces.len(), 0..roots, |caller, entered| {
-        let (routines, functions): (Vec<usize>, Vec<_>) = callees[caller]
-            .iter()
-            .filter(|&&callee| !entered[callee])
-            .partition(|&&it| it >= roots);
-        let mut is_earlier = |a: usize, b: usize| {
-            let [a_is_first, b_is_first] = [a, b].map(|routine| first_users[routine] == caller);
-            if a_is_first != b_is_first {
-                return b_is_first;
-            }
-            let known = |pair: [usize; 2]| {
-                let (piece, pair) = (&pieces[caller], pair.map(|it| pieces[it].text(Name::OWN)));
-                piece.precedences.iter().any(|names| names.map(|name| piece.text(name)) == pair)
-            };
-            if a != b && !known([a, b]) && !known([b, a]) {
-                doubts.insert(caller);
-            }
-            known([a, b])
-        };
-        let mut in_turn = routines.clone();
-        in_turn.sort_by_cached_key(|&a| routines.iter().filter(|&&b| is_earlier(a, b)).count());
-        [in_turn, functions].concat()
-    });
     // A limit that no kernel puts on a routine any longer may have shaped its code.
     for (routine, users) in users(&callees, order.iter().copied().filter(|&it| it >= roots)) {
         let limits: BTreeSet<_> = users.iter().filter_map(|&user| pieces[user].limit).collect();

@@ -5,6 +5,7 @@ use std::collections::HashMap;
 use super::Merger;
 use super::order::{Id, Names, as_created};
 use crate::Result;
+use crate::catalog::Stage;
 use crate::elf::RawSymbol;
 use crate::piece::{Entry, Symbol};
 
@@ -50,19 +51,23 @@ impl Merger<'_> {
         Ok(strings)
     }
 
-    fn early_strings(&self, table: usize, first: &[Id]) -> Result<Strings> {
+    fn early_strings(&self, table: usize, mut signatures: &[Id]) -> Result<Strings> {
         let mut strings =
             Strings { bytes: Vec::new(), offsets: vec![None; self.names.texts.len()] };
-        [Names::EMPTY].iter().chain(first).for_each(|&id| self.add(&mut strings, id, 0));
+        self.add(&mut strings, Names::EMPTY, 0);
         let texts = as_created(self.pieces, |piece| &piece.strings[table], |text| text.stage);
         for (piece, text) in texts {
+            if !self.layout.signatures_last || text.stage == Stage::Trailer {
+                std::mem::take(&mut signatures)
+                    .iter()
+                    .for_each(|&id| self.add(&mut strings, id, 0));
+            }
             let (id, start) = (self.names.id(piece, text.name)?, strings.bytes.len());
             self.add(&mut strings, id, text.padding);
             if self.erased == Some(id) {
                 strings.bytes[start..].fill(0);
             }
         }
-
         Ok(strings)
     }
 

@@ -13,7 +13,7 @@ use crate::attributes::{
 use crate::catalog::{Class, Format, Role};
 use crate::elf::{RawSection, u32_at, u64_at};
 use crate::lines::{ADDRESS_OFFSET, Header, Sequence};
-use crate::piece::{Content, Hole, Run, Share, Shared};
+use crate::piece::{Content, Hole, Linked, Run, Share, Shared};
 use crate::{Error, Result, unfamiliar};
 
 /// Where each function's share of a section starts, in order.
@@ -55,11 +55,12 @@ impl<'a> Cutter<'a> {
         Ok(Content::Joined([Run::Backward, Run::BySymbol].into_iter().chain(version).collect()))
     }
 
-    /// Rows of caller and callee follow one marker. Three more mark lists that must be empty: they
-    /// are about function pointers.
+    /// Rows of caller and callee follow one marker. Two or three more mark lists that must be
+    /// empty: they are about function pointers.
     pub(super) fn join_calls(&mut self, raw: &RawSection<'a>) -> Result<Content> {
         let marker = |number: i32| [[0; 4], (-number).to_le_bytes()].concat();
-        let (first, last) = (marker(1), [marker(2), marker(3), marker(4)].concat());
+        let lists = if raw.data.ends_with(&marker(4)) { 4 } else { 3 };
+        let (first, last) = (marker(1), (2..=lists).flat_map(marker).collect::<Vec<_>>());
         let rows = raw.data.strip_prefix(&first[..]).and_then(|rest| rest.strip_suffix(&last[..]));
         let Some(rows) = rows else { return unfamiliar("call graph") };
         let mut linkers = self.linkers();
@@ -108,6 +109,10 @@ impl<'a> Cutter<'a> {
         let (role, _) = self.roles[index as usize];
         let of_ptx = role.format == Format::PtxLines;
         let targets = self.relocation_targets(index)?;
+        if targets.is_empty() {
+            let bytes = Bytes::copy_from_slice(raw.data);
+            return Ok(Content::Linked(Linked { bytes, holes: Vec::new() }));
+        }
         let header = Header::read(raw.data)?;
         let (start, mut program) = raw.data.split_at(header.size);
         while !program.is_empty() {
@@ -130,14 +135,18 @@ impl<'a> Cutter<'a> {
         role: Role<'_>,
         spans: &Spans,
     ) -> Result<Content> {
-        let mut linkers = self.linkers();
+        let (mut linkers, mut of_header) = (self.linkers(), self.linkers());
         let mut next_early_start = 0;
         for entry in self.with_all_addends(raw)? {
             let entry = &entry[..];
             let offset = u64_at(entry, 0)?;
             let after = spans.partition_point(|&(start, _)| start as u64 <= offset);
             let Some(&(share, owner)) = spans[..after].last() else {
-                return unfamiliar(format!("relocation in {}", raw.name));
+                // A line table's header has the offset of `.debug_str`.
+                let frame = self.frame();
+                let start = of_header[frame].append(entry);
+                of_header[frame].symbol(start + RELOCATION_SYMBOL, self, frame)?;
+                continue;
             };
             let hole = Hole::Offset(self.section_name(owner, raw.header.info)?);
             let start = linkers[owner].append(entry);
@@ -156,8 +165,12 @@ impl<'a> Cutter<'a> {
             linkers[owner].symbol(start + RELOCATION_SYMBOL, self, owner)?;
         }
         self.share(raw, 0, linkers);
+        self.share(raw, 1, of_header);
         let by_symbol = role.format != Format::CallFrames && self.has_lines_by_symbol(role);
-        Ok(Content::Joined(vec![if by_symbol { Run::BySymbol } else { Run::Backward }]))
+        Ok(Content::Joined(vec![
+            if by_symbol { Run::BySymbol } else { Run::Backward },
+            Run::Forward,
+        ]))
     }
 
     /// Whether a relocation holds an offset into the very section that it applies to.
@@ -188,7 +201,7 @@ impl<'a> Cutter<'a> {
     }
 
     fn linkers(&self) -> Vec<Linker> {
-        vec![Linker::default(); self.functions.len()]
+        vec![Linker::default(); self.pieces.len()]
     }
 
     fn share(&mut self, raw: &RawSection<'a>, run: usize, linkers: Vec<Linker>) {

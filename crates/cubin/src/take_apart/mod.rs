@@ -14,7 +14,7 @@ use crate::catalog::{
 };
 use crate::elf::{Elf, u32_at, u64_at};
 use crate::piece::{Frame, Name, Piece};
-use crate::{Error, Layout, Result, unfamiliar};
+use crate::{Error, Layout, Place, Result, unfamiliar};
 
 /// What the PTX says about a function in the cubin, and the cubin alone cannot.
 #[derive(Clone, Debug, Default)]
@@ -23,14 +23,14 @@ pub struct Function<'a> {
     pub name: &'a str,
     /// What identifies its code. `None` for a stub, which has nothing but calls.
     pub key: Option<blake3::Hash>,
-    /// A number that grows with the place of its definition in the text.
-    pub position: usize,
+    /// Where it is in the text. `None` for one of ptxas's own routines.
+    pub place: Option<Place>,
     /// Whether it is a kernel. Only relocatable code has other functions.
     pub is_kernel: bool,
     /// The externs that its section's code calls, in the order of their declarations.
     pub externs: Vec<&'a str>,
-    /// In relocatable code, the other functions that it calls, from the last to appear to the first.
-    pub callees: Vec<&'a str>,
+    /// Whether it is a kernel with a table of its copies of the functions whose address is taken.
+    pub uses_pointers: bool,
     /// In relocatable code, what identifies a kernel's register limit, if it has one.
     pub limit: Option<u64>,
     /// Whether its section's code names a shared variable, if only in dead code.
@@ -78,7 +78,7 @@ pub fn take_apart(
     cutter.cut_strings()?;
     cutter.record_properties(leftovers)?;
     if elf.identity.is_relocatable() {
-        cutter.record_calls(&given)?;
+        cutter.record_calls()?;
     }
     let address_table = cutter.address_table()?;
 
@@ -110,6 +110,7 @@ struct Cutter<'a> {
     elf: &'a Elf<'a>,
     layout: Layout,
     functions: &'a [Function<'a>],
+    owners: HashMap<&'a str, Owner>,
     /// By section index.
     roles: Vec<(Role<'a>, Owner)>,
     /// By symbol index.
@@ -138,12 +139,15 @@ impl<'a> Cutter<'a> {
             });
             owned.map_or_else(|| unfamiliar(format!("section {}", section.name)), Ok)
         });
+        let mut roles = roles.collect::<Result<Vec<_>>>()?;
+        find_late_relocations(&mut roles, functions);
         let names = functions.iter().map(|function| function.name).chain([""]);
         Ok(Self {
             elf,
             layout,
             functions,
-            roles: roles.collect::<Result<_>>()?,
+            owners,
+            roles,
             symbols: Vec::new(),
             pieces: names.map(Builder::new).collect(),
             callees: vec![Vec::new(); functions.len()],
@@ -203,6 +207,26 @@ fn stage_in(elf: &Elf<'_>, function: &Function<'_>, role: Role<'_>) -> Stage {
         Class::Constants if elf.identity.is_relocatable() => Stage::Tail,
         Class::Metadata if !function.is_kernel => Stage::Attributes,
         _ => role.stage,
+    }
+}
+
+/// Finds the relocation sections that were made later than their names suggest.
+fn find_late_relocations(roles: &mut [(Role<'_>, Owner)], functions: &[Function<'_>]) {
+    let mut latest = [(0, Stage::Preamble); 2];
+    for (role, owner) in roles.iter_mut().filter(|(role, _)| role.class == Class::Relocations) {
+        let latest = &mut latest[usize::from(role.is_twin)];
+        match functions.get(*owner) {
+            // Those of a table of copies are, unless a branch table has made them already.
+            Some(function) if *owner < latest.0 && function.uses_pointers => {
+                role.stage = Stage::Late
+            }
+            Some(_) => latest.0 = latest.0.max(*owner),
+            // So are those of an address table that the first function did without.
+            None => {
+                role.stage = role.stage.max(latest.1);
+                *latest = (*owner, role.stage);
+            }
+        }
     }
 }
 

@@ -6,7 +6,7 @@
 use std::collections::{BTreeSet, HashMap};
 
 use super::{Cutter, Function, Owner};
-use crate::calls::{first_users, users, walk};
+use crate::calls::{self, users};
 use crate::catalog::{Class, ROUTINE_FUNCTION};
 use crate::elf::{Elf, RawSection, string, u32_at};
 use crate::piece::{Call, Content, Piece};
@@ -48,74 +48,39 @@ pub(super) fn with_routines(
 
 impl<'a> Cutter<'a> {
     /// Notes in each piece what it calls, and which code its callees had.
-    pub(super) fn record_calls(&mut self, given: &[Option<usize>]) -> Result<()> {
+    pub(super) fn record_calls(&mut self) -> Result<()> {
         // A function's early frame size shows only in where the next one starts.
         if self.functions.last().is_some_and(|last| last.key.is_some()) {
             return unfamiliar("last function, which is no stub");
         }
-        self.record_limits(given)?;
-        let calls = self.calls_in_turn(given)?;
+        self.record_limits()?;
+        let order = calls::compile_order(&self.callees, |owner| self.functions[owner].place);
+        if !order.into_iter().eq(0..self.functions.len()) {
+            return unfamiliar("order of functions");
+        }
         for (section, &(role, owner)) in self.elf.sections.iter().zip(&self.roles) {
             if role.class != Class::Code || role.is_twin {
                 continue;
             }
             let mut digest = blake3::Hasher::new();
             digest.update(section.data);
-            for &callee in &calls[owner] {
+            for &callee in &self.callees[owner] {
                 let code = (callee < owner).then(|| self.pieces[callee].piece.code);
                 let name = self.pieces[owner].name(self.functions[callee].name);
+                digest.update(&code.unwrap_or_default());
                 self.pieces[owner].piece.calls.push(Call { name, code });
             }
-            // The order of routines differs from batch to batch.
-            let mut codes: Vec<_> =
-                self.pieces[owner].piece.calls.iter().map(|it| it.code).collect();
-            codes.sort_unstable();
-            codes.iter().for_each(|code| _ = digest.update(&code.unwrap_or_default()));
             digest.finalize_xof().fill(&mut self.pieces[owner].piece.code);
         }
         Ok(())
     }
 
-    /// Each function's callees. Where several routines were new at once, also notes what their
-    /// order says about the text.
-    fn calls_in_turn(&mut self, given: &[Option<usize>]) -> Result<Vec<Vec<Owner>>> {
-        let functions = self.functions;
-        let owners: HashMap<_, Owner> = functions.iter().map(|it| it.name).zip(0..).collect();
-        let first_users =
-            first_users(&self.callees, |it| given[it].map(|_| functions[it].position));
-        let mut roots: Vec<_> = (0..given.len()).filter(|&owner| given[owner].is_some()).collect();
-        roots.sort_by_key(|&owner| given[owner]);
-        let mut calls = vec![Vec::new(); given.len()];
-        let order = walk(given.len(), roots.into_iter(), |caller, entered| {
-            let routines = self.callees[caller].iter().filter(|&&callee| given[callee].is_none());
-            let routines: BTreeSet<_> = routines.copied().collect();
-            let new = || routines.iter().copied().filter(|&routine| !entered[routine]);
-            for (later, earlier) in
-                new().flat_map(|a| new().map(move |b| (a, b))).filter(|(a, b)| a < b)
-            {
-                if (first_users[earlier] == caller) == (first_users[later] == caller) {
-                    let user = &mut self.pieces[caller];
-                    let pair = [earlier, later].map(|routine| user.name(functions[routine].name));
-                    user.piece.precedences.push(pair);
-                }
-            }
-            calls[caller].extend(&routines);
-            calls[caller]
-                .extend(functions[caller].callees.iter().filter_map(|name| owners.get(name)));
-            calls[caller].clone()
-        });
-        match order.into_iter().eq(0..given.len()) {
-            true => Ok(calls),
-            false => unfamiliar("order of functions"),
-        }
-    }
-
     /// A routine obeys the lowest register limit of the kernels that reach it. No key can say so,
     /// since the PTX does not show who needs which routine.
-    fn record_limits(&mut self, given: &[Option<usize>]) -> Result<()> {
+    fn record_limits(&mut self) -> Result<()> {
         let functions = self.functions;
         self.pieces.iter_mut().zip(functions).for_each(|(it, own)| it.piece.limit = own.limit);
-        let routines = (0..given.len()).filter(|&owner| given[owner].is_none());
+        let routines = (0..functions.len()).filter(|&owner| functions[owner].place.is_none());
         for (routine, users) in users(&self.callees, routines) {
             let name = functions[routine].name;
             // ptxas compiles the inner one apart from its callers, at a place not worked out.

@@ -33,6 +33,9 @@ impl<'a> Cutter<'a> {
                     Content::Alias(self.section_name(owner, original)?)
                 }
                 _ if !has_bytes => Content::Zeroed(header.size),
+                _ if header.kind == SHT_RESERVED && role.is_twin => {
+                    Content::StrayHeaders(header.size.try_into().map_err(|_| Error::Malformed)?)
+                }
                 _ => self.content(index, &mut spans)?,
             };
             let section = Section {

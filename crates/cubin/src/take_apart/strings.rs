@@ -42,6 +42,7 @@ impl<'a> Cutter<'a> {
         let mut first_uses = HashMap::new();
         // How many functions have begun, or `None` once the trailer has.
         let mut begun = Some(0);
+        let mut trailer = Stage::Trailer;
         for &(text, mut padding) in strings {
             if self.shared_base_erased && padding > SHARED_BASE.len() {
                 padding -= SHARED_BASE.len() + 1;
@@ -55,12 +56,16 @@ impl<'a> Cutter<'a> {
             }
             let (owner, stage) = match begun {
                 // Signatures, which go with their symbols.
-                Some(0) if text.starts_with('#') => continue,
+                Some(_) if text.starts_with('#') => continue,
                 _ if text == SHARED_BASE || functions.contains(&text) => {
                     first_uses.insert(text, padding);
                     continue;
                 }
-                None => (self.frame(), Stage::Trailer),
+                None if let Some(owner) = self.late_owner(text) => (owner, Stage::Late),
+                None => {
+                    trailer = Role::of(text).map_or(trailer, |role| role.stage.max(trailer));
+                    (self.frame(), trailer)
+                }
                 Some(0) => (self.frame(), Stage::Preamble),
                 _ if late_table
                     && Role::of(text).is_some_and(|it| it.stage == Stage::AddressTable) =>
@@ -70,7 +75,6 @@ impl<'a> Cutter<'a> {
                 Some(1) if text == COMPATIBILITY => (self.frame(), Stage::Compatibility),
                 Some(1) if of_frame.contains(text) => (self.frame(), Stage::Variables),
                 _ if matches!(text, CONSTANTS | PARAMETERS | SPECIAL_REGISTERS) => continue,
-
                 Some(begun) => (begun - 1, self.stage_of(&self.functions[begun - 1], text)?),
             };
             self.add_string(owner, table, text, stage, padding)?;
@@ -95,11 +99,17 @@ impl<'a> Cutter<'a> {
         Ok(())
     }
 
+    fn late_owner(&self, text: &str) -> Option<Owner> {
+        let owner = *self.owners.get(Role::of(text)?.function?)?;
+        self.functions[owner].uses_pointers.then_some(owner)
+    }
+
     /// The string that would come after `text` if its function were the first.
     fn follower(&self, owner: Owner, text: &str) -> Option<&'static str> {
+        let is_relocatable = self.elf.identity.is_relocatable();
         match Role::of(text).filter(|role| role.function.is_some())?.class {
-            Class::Constants if self.layout.names_constant_banks => Some(CONSTANTS),
-            _ if !self.layout.names_constant_banks && !self.elf.identity.is_relocatable() => None,
+            _ if !self.layout.names_constant_banks && !is_relocatable => None,
+            Class::Constants if !is_relocatable => Some(CONSTANTS),
             Class::Parameters if self.pieces[owner].has_parameters => Some(PARAMETERS),
             Class::Parameters => Some(SPECIAL_REGISTERS),
             _ => None,
@@ -130,7 +140,12 @@ impl<'a> Cutter<'a> {
     ) -> Result<()> {
         let padding = u8::try_from(padding).map_err(|_| Error::Malformed)?;
         let name = self.pieces[owner].name(text);
-        self.pieces[owner].piece.strings[table].push(Text { name, stage, padding });
+        let strings = &mut self.pieces[owner].piece.strings[table];
+        // ptxas 12.9 makes some of a function's relocations and constants before its attributes.
+        if stage == Stage::Attributes {
+            strings.iter_mut().for_each(|earlier| earlier.stage = earlier.stage.min(stage));
+        }
+        strings.push(Text { name, stage, padding });
         Ok(())
     }
 }

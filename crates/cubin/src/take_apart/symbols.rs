@@ -20,7 +20,7 @@ impl<'a> Cutter<'a> {
     pub(super) fn cut_symbols(&mut self, variables: &HashSet<&str>) -> Result<()> {
         let (main, twins) = (self.read_symbols(false)?, self.read_symbols(true)?);
         let last_local = main.iter().rposition(|(_, raw)| {
-            self.role(raw).is_some_and(|(role, _)| role.stage == Stage::Trailer)
+            self.role(raw).is_some_and(|(role, _)| role.stage >= Stage::Trailer)
         });
         let first_code = main
             .iter()

@@ -1,12 +1,21 @@
 //! The feature modules, the traps and the probes.
 
-use ptxfarm_split::probes;
+use ptxfarm_split::probe;
 use ptxfarm_testkit::{corpus, feature_ptx};
 
 use crate::farm::Farm;
+use crate::{for_blackwell, kernel};
 
-const FEATURES: [&str; 6] =
-    ["calls", "shared_memory", "switch_math", "syscalls", "templates_asm", "textures_bounds"];
+const FEATURES: [&str; 8] = [
+    "calls",
+    "globals",
+    "indirect",
+    "shared_memory",
+    "switch_math",
+    "syscalls",
+    "templates_asm",
+    "textures_bounds",
+];
 
 #[test]
 fn features_merge_exactly() {
@@ -33,11 +42,32 @@ fn relocatable_features_merge_exactly() {
 
 #[test]
 fn the_probes_fit_every_release() {
-    for (version, target) in [("11.8", 80), ("11.8", 90), ("12.9", 100), ("13.0", 75), ("13.5", 90)]
+    for (version, target) in
+        [("11.8", 80), ("11.8", 90), ("12.9", 100), ("13.0", 75), ("13.0", 110), ("13.5", 90)]
     {
         let mut farm =
             Farm::new(version, &format!("--gpu-name=sm_{target} --verbose --warning-as-error"));
-        [probes(b""), probes(b".loc 1 1 1")].concat().iter().for_each(|it| farm.check(it));
+        [probe(b""), probe(b".loc 1 1 1")].iter().for_each(|it| farm.check(it));
+    }
+}
+
+#[test]
+fn the_probes_fit_every_release_as_relocatable_code() {
+    for (version, target) in [("11.8", 80), ("12.9", 100), ("13.0", 80), ("13.5", 100)] {
+        let mut farm = Farm::new(version, &format!("--gpu-name=sm_{target} --compile-only"));
+        [probe(b""), probe(b".loc 1 1 1")].iter().for_each(|it| farm.check(it));
+    }
+}
+
+#[test]
+fn the_further_probes_fit_the_releases_that_have_their_instructions() {
+    let code = "mov.u64 %rd2, f; tcgen05.relinquish_alloc_permit.cta_group::1.sync.aligned;";
+    let ptx = for_blackwell(&[".func f() {}\n", &kernel("a", code), &kernel("b", "")]);
+    for version in ["12.9", "13.0", "13.5"] {
+        let mut farm = Farm::new(version, "--gpu-name=sm_100a --verbose --warning-as-error");
+        let probes = farm.plan(ptx.as_bytes()).unwrap().probes();
+        assert_eq!(probes.len(), 2);
+        probes.iter().for_each(|it| farm.check(it));
     }
 }
 
@@ -47,7 +77,7 @@ fn the_probes_do_not_fit_another_release_s_layout() {
     {
         let mut farm = Farm::new(version, "--gpu-name=sm_90");
         farm.setting.layout = ptxfarm_split::Layout::named(other).unwrap();
-        let probe = probes(b"").remove(0);
+        let probe = probe(b"");
         assert!(farm.split(&probe).is_err(), "{version} passed as {other}");
     }
 }

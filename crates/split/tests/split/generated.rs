@@ -5,6 +5,9 @@ use ptxfarm_testkit::{Generated, Recipe};
 
 use crate::farm::Farm;
 
+/// Seeds from here on make modules with function pointers.
+const WITH_POINTERS: u64 = 100;
+
 fn check(version: &str, target: &'static str, options: &str, seeds: std::ops::Range<u64>) {
     let recipe = Recipe {
         target,
@@ -12,6 +15,7 @@ fn check(version: &str, target: &'static str, options: &str, seeds: std::ops::Ra
         kernels: 4,
         line_info: options.contains("--generate-line-info"),
         relocatable: options.contains("--compile-only"),
+        pointers: seeds.start >= WITH_POINTERS,
     };
     let mut farm = Farm::new(version, &format!("--gpu-name={target} --verbose {options}"));
     for seed in seeds {
@@ -54,9 +58,16 @@ fn relocatable_with_line_info() {
 }
 
 #[test]
+fn function_pointers() {
+    check("13.0", "sm_90", "--warn-on-spills", 100..103);
+    check("13.5", "sm_100a", "--generate-line-info", 103..104);
+    check("11.8", "sm_80", "", 104..105);
+}
+
+#[test]
 fn damaged_parts_cause_no_panic() {
     let mut farm = Farm::new("13.0", "--gpu-name=sm_100 --verbose");
-    let ptx = ptxfarm_split::probes(b".loc 1 1 1").remove(0);
+    let ptx = ptxfarm_split::probe(b".loc 1 1 1");
     farm.check(&ptx);
     let plan = farm.plan(&ptx).unwrap();
     let parts = farm.parts(&plan);
@@ -79,7 +90,7 @@ fn damaged_parts_cause_no_panic() {
 #[test]
 fn damaged_cubins_cause_no_panic() {
     let farm = Farm::new("13.0", "--gpu-name=sm_100");
-    let ptx = Bytes::from(ptxfarm_split::probes(b".loc 1 1 1").remove(0));
+    let ptx = Bytes::from(ptxfarm_split::probe(b".loc 1 1 1"));
     let cubin = farm.ptxas(&ptx).unwrap().cubin;
     let harvest =
         |cubin: &[u8]| ptxfarm_split::harvest(ptx.clone(), farm.setting.clone(), cubin, b"");

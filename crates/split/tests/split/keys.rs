@@ -1,16 +1,12 @@
 //! What is compiled again after a change, and what is not.
 
 use crate::farm::Farm;
-use crate::{kernel, module};
+use crate::{for_blackwell, kernel, module};
 
 const PRINTF: &str =
     ".extern .func (.param .b32 n) vprintf(.param .b64 format, .param .b64 values);\n";
 const PRINT: &str = "{ .param .b64 x; .param .b32 n; call.uni (n), vprintf, (x, x); }";
 const SAMPLE: &str = "tex.1d.v4.u32.s32 {%r1, _, _, _}, [%rd1, {%r1}]; st.global.u32 [%rd1], %r1;";
-
-fn for_blackwell(items: &[&str]) -> String {
-    module(&items.concat()).replace("7.8", "8.7").replace("sm_80", "sm_100a")
-}
 
 /// Splits both modules, and says which kernels the second had to compile.
 #[track_caller]
@@ -165,13 +161,23 @@ fn tensor_memory_is_reserved_for_as_long_as_any_function_asks_for_it() {
 }
 
 #[test]
-fn a_product_of_bytes_marks_the_module_for_as_long_as_it_is_there() {
-    let product =
-        "{ .reg .pred %p; tcgen05.mma.cta_group::1.kind::i8 [%r1], %rd1, %rd1, %r1, %p; }";
-    let (product, plain) = (kernel("product", product), kernel("plain", ""));
-    for modules in [[&[&*plain][..], &[&product, &plain]], [&[&product, &plain], &[&plain]]] {
+fn an_instruction_marks_the_module_for_as_long_as_it_is_there() {
+    let [product, copy, replace, plain] = [
+        (
+            "product",
+            "{ .reg .pred %p; tcgen05.mma.cta_group::1.kind::i8 [%r1], %rd1, %rd1, %r1, %p; }",
+        ),
+        ("copy", "cp.async.bulk.tensor.1d.global.shared::cta.bulk_group [%rd1, {%r1}], [%r1];"),
+        ("replace", "tensormap.replace.tile.rank.global.b1024.b32 [%rd1], %r1;"),
+        ("plain", ""),
+    ]
+    .map(|(name, code)| kernel(name, code));
+    let mut modules =
+        [&[&*plain][..], &[&product, &plain], &[&copy], &[&copy, &replace], &[&replace]];
+    for _ in 0..2 {
         let mut farm = Farm::new("13.0", "--gpu-name=sm_100a");
-        modules.into_iter().for_each(|items| farm.check(for_blackwell(items)));
+        modules.iter().for_each(|items| farm.check(for_blackwell(items)));
+        modules.reverse();
     }
 }
 
@@ -183,4 +189,29 @@ fn a_routine_loses_its_register_limit_with_the_kernel_that_set_it() {
     let mut farm = Farm::new("13.5", "--gpu-name=sm_100 --compile-only");
     farm.check(module(&(divider.to_owned() + &bounded)));
     farm.check(module(&(divider.to_owned() + &kernel("other", ""))));
+}
+
+#[test]
+fn a_caller_s_routines_and_callees_come_in_the_order_of_its_text() {
+    let divide =
+        "ld.global.u64 %rd2, [%rd1]; div.u64 %rd2, %rd2, %rd1; st.global.u64 [%rd1], %rd2;";
+    let callee = ".visible .func f() { membar.gl; ret; }\n";
+    let caller = kernel("k", &format!("{divide} call.uni f, ();")).replace(".visible ", "");
+    let other = kernel("other", "call.uni f, ();").replace(".visible ", "");
+    let mut farm = Farm::new("13.0", "--gpu-name=sm_90 --compile-only");
+    farm.check(module(&[callee, &caller, &other].concat()));
+    farm.check(module(&[callee, &caller].concat()));
+}
+
+#[test]
+fn with_function_pointers_an_edited_kernel_is_compiled_alone_and_an_edited_target_for_all() {
+    let target = |code| format!(".func f() {{ {code} ret; }}\n.global .u64 hook = f;\n");
+    let call = "ld.global.u64 %rd2, [hook]; shape: .callprototype ()_ (); call %rd2, (), shape;";
+    let (first, second, plain) =
+        (kernel("first", call), kernel("second", call), kernel("plain", ""));
+    let before: &[&str] = &[&target(""), &first, &plain, &second];
+    let edited = kernel("second", &format!("membar.gl; {call}"));
+    check(before, &[&target(""), &first, &plain, &edited], &["second"]);
+    check(before, &[&target(""), &second, &kernel("new", ""), &first, &plain], &["new"]);
+    check(before, &[&target("membar.gl;"), &first, &plain, &second], &["first", "plain", "second"]);
 }

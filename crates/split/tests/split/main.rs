@@ -11,6 +11,11 @@ fn module(items: &str) -> String {
     format!(".version 7.8\n.target sm_80\n.address_size 64\n{items}\n")
 }
 
+/// A module for sm_100a.
+fn for_blackwell(items: &[&str]) -> String {
+    module(&items.concat()).replace("7.8", "8.7").replace("sm_80", "sm_100a")
+}
+
 /// A kernel whose parameter is in `%rd1`.
 fn kernel(name: &str, code: &str) -> String {
     format!(

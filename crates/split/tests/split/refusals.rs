@@ -59,9 +59,19 @@ fn faults_between_items() {
 #[test]
 fn function_pointers() {
     let f = ".func f() { ret; }";
-    check(&[f, &kernel("k", "mov.u64 %rd2, f;")], "f has its address taken");
-    check(&[f, ".global .u64 hook = f;", &kernel("k", "")], "f has its address taken");
-    check(&[&kernel("k", "call %rd1, (), shape;")], "k calls through a pointer");
+    let (hook, other) = (".global .u64 hook = f;", kernel("other", ""));
+    check(&[f, hook, &other], "the module has function pointers and fewer than two kernels");
+    check(
+        &[f, hook, &kernel("k", "call f, ();"), &other],
+        "f is called directly, and has its address taken where no kernel uses it",
+    );
+    check(&[&other, &kernel("k", "mov.u64 %rd2, other;")], "other has its address taken");
+    for call in ["list: .calltargets f; call %rd1, (), list;", "call %rd1, (), hook;", "call g;"] {
+        check(
+            &[f, hook, &kernel("k", call)],
+            "k has a call with a list of targets, or with none that is declared",
+        );
+    }
 }
 
 #[test]

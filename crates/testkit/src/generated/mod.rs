@@ -18,6 +18,8 @@ pub struct Recipe {
     pub line_info: bool,
     /// Whether it is for `--compile-only`, under which only kernels get shared arrays of their own.
     pub relocatable: bool,
+    /// Whether to take the addresses of functions, and call through them.
+    pub pointers: bool,
 }
 
 /// A random module, which the same seed always makes and edits in the same way.
@@ -53,6 +55,8 @@ enum Space {
     Const,
     Shared,
     Dynamic,
+    /// A global that starts out with the addresses of these functions.
+    Table([Name; 2]),
 }
 
 #[derive(Clone, Debug)]
@@ -90,6 +94,8 @@ enum Action {
     OwnShared(usize),
     Call(Name),
     Extern(usize),
+    TakeAddress(Name),
+    CallIndirectly,
 }
 
 impl Generated {
@@ -113,6 +119,10 @@ impl Generated {
         };
         (0..variables).for_each(|_| module.add_variable());
         (0..functions).for_each(|_| module.add_routine(false));
+        if recipe.pointers {
+            module.add_routine(false);
+            module.add_variable();
+        }
         (0..recipe.kernels).for_each(|_| module.add_routine(true));
         module
     }
@@ -177,6 +187,12 @@ impl Generated {
             Shared,
             Dynamic,
         ]);
+        let functions = self.routines.iter().filter(|it| !it.is_kernel && self.recipe.pointers);
+        let functions: Vec<_> = functions.map(|function| function.name).collect();
+        let space = match !functions.is_empty() && self.random.one_in(2) {
+            true => Space::Table([(); 2].map(|()| self.random.pick(&functions))),
+            false => space,
+        };
         let variable = Variable {
             name: self.name(),
             space,
@@ -218,6 +234,10 @@ impl Generated {
         let variable = self.variables.get(random.below(self.variables.len()));
         let callee = self.externs.get(random.below(self.externs.len()));
         let action = match random.below(10) {
+            _ if self.recipe.pointers && random.one_in(5) => match routine {
+                Some(routine) if !routine.is_kernel => Action::TakeAddress(routine.name),
+                _ => Action::CallIndirectly,
+            },
             0..3 if let Some(variable) = variable => Action::Access(variable.name),
             3..7 if let Some(routine) = routine.filter(|it| !it.is_kernel) => {
                 Action::Call(routine.name)

@@ -87,6 +87,10 @@ impl Writer<'_, '_> {
         }
     }
 
+    fn address(&self, function: Name) -> String {
+        if self.routines.contains_key(&function.number) { self.name(function) } else { "0".into() }
+    }
+
     /// Declares a variable or function, unless it is declared already or has been removed.
     fn declare(&mut self, name: Name) -> fmt::Result {
         if !self.declared.insert(name.number) {
@@ -99,6 +103,15 @@ impl Writer<'_, '_> {
             return Ok(());
         };
         let (space, rest) = match space {
+            Space::Table(functions) => {
+                functions.into_iter().try_for_each(|function| self.declare(function))?;
+                let [a, b] = functions.map(|function| self.address(function));
+                return writeln!(
+                    self.out,
+                    "{linkage}.global .u64 {}[2] = {{{a}, {b}}};",
+                    self.name(name)
+                );
+            }
             Space::Global => ("global", format!("[{size}]")),
             Space::Initialised => ("global", format!("[{size}] = {{{}, 2}}", name.number % 256)),
             Space::Const if size % 3 == 0 => ("const", format!("[{size}]")),
@@ -121,7 +134,9 @@ impl Writer<'_, '_> {
     fn routine(&mut self, index: usize, routine: &Routine) -> fmt::Result {
         self.declared.insert(routine.name.number);
         for statement in &routine.statements {
-            if let Action::Access(name) | Action::Call(name) = statement.action {
+            if let Action::Access(name) | Action::Call(name) | Action::TakeAddress(name) =
+                statement.action
+            {
                 self.declare(name)?;
             }
         }
@@ -184,6 +199,10 @@ impl Writer<'_, '_> {
         match action {
             Action::Snippet(index, number) => match SNIPPETS[index] {
                 (_, MANY_VALUES) => many_values(),
+                // In relocatable code, these come with an indirect call.
+                (_, code) if self.module.recipe.relocatable && code.contains("alloc") => {
+                    String::new()
+                }
                 (least, code) if has(self.module.recipe.target, least) => {
                     code.replace('#', &number.to_string())
                 }
@@ -203,6 +222,17 @@ impl Writer<'_, '_> {
                 call(&self.name(name), Some(".b32"), &[".b64"], sequence)
             }
             Action::Call(_) => String::new(),
+            Action::TakeAddress(name) => {
+                format!("mov.u64 %rd2, {};\nst.global.u64 [%rd1], %rd2;", self.address(name))
+            }
+            Action::CallIndirectly => {
+                let prototype = format!("prototype_{sequence}");
+                let shape =
+                    format!("{prototype} : .callprototype (.param .b32 _) _ (.param .b64 _);");
+                call("%rd1", Some(".b32"), &[".b64"], sequence)
+                    .replace("call.uni", &format!("{shape}\ncall"))
+                    .replace("(param0);", &format!("(param0), {prototype};"))
+            }
             Action::Extern(index) => {
                 call(EXTERNS[index].0, EXTERNS[index].1, EXTERNS[index].2, sequence)
             }
