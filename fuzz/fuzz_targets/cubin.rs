@@ -30,7 +30,7 @@ libfuzzer_sys::fuzz_target!(|cubin: &[u8]| {
         |it: &&str| !it.starts_with(['.', '$']) && !names.contains(it) && !externs.contains(it);
     let variables: HashSet<_> = strings().filter(|it| !it.is_empty()).filter(is_variable).collect();
     let places = vec![Place::default(); functions.len()];
-    let source = Source { names: &[], places: &places, text: &|_| {} };
+    let source = Source { places: &places, externs: &[], text: &|_| {} };
     for layout in Layout::all() {
         if let Ok(pieces) = take_apart(cubin, layout, &functions, &variables, None)
             && let Ok((merged, _)) = merge(layout, pieces.frame, pieces.functions, source)

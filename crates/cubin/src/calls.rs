@@ -13,29 +13,39 @@ pub struct Place {
     pub defined: usize,
 }
 
-/// The functions in compile order. Each one's `callees` are in the order of its text.
+impl Place {
+    pub(crate) fn turn(self) -> Turn {
+        Turn(Reverse((self.is_private, self.declared, 0)))
+    }
+}
+
+/// When ptxas starts on a function: on the private ones before the others, and each kind from the
+/// last declared to the first.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Turn(Reverse<(bool, usize, usize)>);
+
+/// Each function's turn. Its `callees` are in the order of its text.
 ///
-/// ptxas starts on the private functions and then on the others, each from the last declared to
-/// the first. Before any function it compiles its callees, from the last to the first.
-///
-/// Its own routines have no `place`. Each counts as declared after the first body that needs it,
-/// so one that nobody calls is left out.
-pub(crate) fn compile_order(
+/// ptxas's own routines have no `place`. Each counts as declared after the first body that needs
+/// it, so one that nobody calls has no turn.
+pub(crate) fn turns(
     callees: &[Vec<usize>],
     place: impl Fn(usize) -> Option<Place>,
-) -> Vec<usize> {
-    let mut turns: Vec<_> = (0..callees.len())
-        .map(|function| place(function).map(|it| (it.is_private, it.declared, 0)))
-        .collect();
+) -> Vec<Option<Turn>> {
+    let mut turns: Vec<_> = (0..callees.len()).map(|it| place(it).map(Place::turn)).collect();
     for (caller, callees) in callees.iter().enumerate() {
         let Some(Place { defined, .. }) = place(caller) else { continue };
         for (number, &routine) in (1..).zip(callees).filter(|&(_, &it)| place(it).is_none()) {
-            let turn = (false, defined, number);
-            turns[routine] = Some(turns[routine].map_or(turn, |other| other.min(turn)));
+            turns[routine] = turns[routine].max(Some(Turn(Reverse((false, defined, number)))));
         }
     }
+    turns
+}
+
+/// The functions in compile order: each in its turn, but after its callees, from the last to the first.
+pub(crate) fn compile_order(callees: &[Vec<usize>], turns: &[Option<Turn>]) -> Vec<usize> {
     let mut roots: Vec<_> = (0..callees.len()).filter(|&it| turns[it].is_some()).collect();
-    roots.sort_by_key(|&function| Reverse(turns[function]));
+    roots.sort_by_key(|&function| turns[function]);
     walk(callees, &roots)
 }
 

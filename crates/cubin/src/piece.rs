@@ -125,8 +125,6 @@ pub(crate) enum Content {
     Linked(Linked),
     /// Takes no room in the file.
     Zeroed(u64),
-    /// The first bytes of an early section table, which some releases store for reserved shared memory.
-    StrayHeaders(u16),
     /// The very bytes of an earlier section.
     Alias(Name),
     /// Made of the functions' shares.

@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use ptxfarm_ptx::{ItemKind, Linkage, TensorMemory};
+use ptxfarm_ptx::{ItemKind, TensorMemory};
 
 use crate::Layout;
 use crate::module::{Module, SymbolId};
@@ -16,8 +16,6 @@ pub(crate) struct Couplings {
     pub trailing_externs: Vec<SymbolId>,
     pub has_locations: bool,
     pub has_inlining: bool,
-    /// Whether relocatable code has a function that the linker sees.
-    pub has_prototypes: bool,
     pub has_kernel: bool,
     pub uses_pointers: bool,
     /// Decides which variables ptxas puts in reserved shared memory.
@@ -40,10 +38,6 @@ impl Couplings {
             couplings.has_kernel |= module.symbols[kernel.root].kind == ItemKind::Kernel;
             couplings.tensor_memory = couplings.tensor_memory.max(kernel.tensor_memory(module));
             couplings.uses_pointers |= kernel.uses_pointers;
-            let mut symbols = kernel.symbols.iter().map(|&symbol| &module.symbols[symbol]);
-            couplings.has_prototypes |= mode.relocatable
-                && symbols
-                    .any(|it| it.kind == ItemKind::Function && it.linkage != Linkage::Private);
             let list = match index {
                 0 => &mut couplings.leading_externs,
                 _ => &mut couplings.trailing_externs,

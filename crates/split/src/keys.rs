@@ -150,10 +150,7 @@ impl<'a> Keys<'a> {
     fn residue(&self) -> Unit {
         let plan = self.plan;
         let mut arrangement = Digest::new();
-        arrangement
-            .text("residue")
-            .number(plan.couplings.has_inlining.into())
-            .number(plan.couplings.has_prototypes.into());
+        arrangement.text("residue").number(plan.couplings.has_inlining.into());
         arrangement
             .number(plan.couplings.has_kernel.into())
             .number(plan.couplings.tensor_memory as usize)

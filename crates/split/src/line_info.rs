@@ -2,12 +2,12 @@
 
 use foldhash::{HashMap, HashSet};
 use memchr::memchr_iter;
-use ptxfarm_ptx::{Item, ItemKind, Lexer, TokenKind, checksum, integer};
+use ptxfarm_ptx::{ItemKind, Lexer, TokenKind, checksum, integer};
 
 use crate::error::{Reason, Result};
 use crate::module::{EntryId, Module};
 use crate::options::Mode;
-use crate::stubs::STUB_PREFIX;
+use crate::stubs::declares_stub;
 
 /// Larger numbers have not been seen to come out of ptxas unchanged.
 const FILE_LIMIT: u32 = 1 << 15;
@@ -117,12 +117,7 @@ impl LineInfo {
 
 fn has_odd_lines(module: &Module) -> bool {
     let functions = module.entries_of(|kind| matches!(kind, ItemKind::Kernel | ItemKind::Function));
-    // A batch declares a stub at the end of any line, so as to move none.
-    let declares_stub = |item: &Item| {
-        let name = &module.ptx[item.name.clone().unwrap_or_default()];
-        item.body.is_none() && name.starts_with(STUB_PREFIX.as_bytes())
-    };
-    let functions = functions.filter(|&entry| !declares_stub(&module.entries[entry].item));
+    let functions = functions.filter(|&entry| !declares_stub(module, entry));
     let lines: Vec<_> = functions.map(|function| &module.lines()[function]).collect();
     lines.windows(2).any(|pair| pair[0].end > pair[1].start)
         || memchr_iter(b'\r', &module.ptx).any(|at| module.ptx.get(at + 1) != Some(&b'\n'))

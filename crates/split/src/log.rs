@@ -11,6 +11,7 @@ use serde::{Deserialize, Serialize};
 use crate::error::{Reason, Result};
 use crate::module::{EntryId, SymbolId};
 use crate::plan::Plan;
+use crate::stubs::declares_stub;
 
 /// ptxas works in phases, and goes through the whole module in each.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -159,7 +160,9 @@ impl Plan {
         let (line, lines) = (line.parse().ok()?, self.module.lines());
         let entry = lines.partition_point(|lines| lines.end <= line);
         let holds = |entry: usize| lines.get(entry).filter(|lines| lines.contains(&line));
-        let own = holds(entry).filter(|_| holds(entry + 1).is_none())?;
+        let mut others = (entry + 1..).take_while(|&other| holds(other).is_some());
+        let own =
+            holds(entry).filter(|_| others.all(|other| declares_stub(&self.module, other)))?;
         Some((entry, line - own.start, text))
     }
 

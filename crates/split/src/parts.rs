@@ -14,8 +14,9 @@ use crate::coordinates::{Coordinates, Generalise, Specialise};
 use crate::error::{Reason, Result};
 use crate::line_info::write_ptx_text;
 use crate::log::{Compiled, Log};
+use crate::module::{Symbol, SymbolId};
 use crate::reach::Reach;
-use crate::relocatable::{function_order, limit};
+use crate::relocatable::limit;
 use crate::{Plan, Setting, Unsplittable};
 
 /// What ptxas made of one unit.
@@ -81,13 +82,11 @@ impl Plan {
         let Stored::<Frame> { log, cubin: frame, .. } =
             self.decode(kernels.len(), residue.as_ref())?;
         logs.push(log);
-        let functions =
-            self.mode.relocatable.then(|| function_order(&self.module)).into_iter().flatten();
-        let names: Vec<_> = functions.map(|function| self.name(function)).collect();
-        let places: Vec<_> = self.roots.iter().map(|reach| self.place(reach)).collect();
+        let places: Vec<_> = self.roots.iter().map(|reach| self.place(reach.root)).collect();
+        let externs = self.module.symbols_where(Symbol::is_extern).into_iter();
         let source = Source {
-            names: &names,
             places: &places,
+            externs: &externs.map(|it| (self.name(it), self.place(it))).collect::<Vec<_>>(),
             text: &|to| write_ptx_text(&self.module.ptx, to),
         };
         let (cubin, order) = ptxfarm_cubin::merge(self.layout, frame, pieces, source)?;
@@ -146,7 +145,7 @@ impl Plan {
             Function {
                 name: &unit.name,
                 key: (!is_stub).then_some(unit.key),
-                place: Some(self.place(reach)),
+                place: Some(self.place(reach.root)),
                 is_kernel: unit.is_kernel,
                 uses_pointers: reach.uses_pointers,
                 externs: code.externs(module).map(|symbol| self.name(symbol)).collect(),
@@ -168,8 +167,8 @@ impl Plan {
         Ok(take_apart(cubin, self.layout, &functions.collect::<Vec<_>>(), &variables, leftovers)?)
     }
 
-    fn place(&self, reach: &Reach) -> Place {
-        let symbol = &self.module.symbols[reach.root];
+    fn place(&self, function: SymbolId) -> Place {
+        let symbol = &self.module.symbols[function];
         Place {
             is_private: symbol.linkage == Linkage::Private,
             declared: symbol.entries[0],

@@ -10,7 +10,7 @@ use crate::module::{EntryId, Module, SymbolId};
 use crate::options::Mode;
 use crate::pointers::Pointers;
 use crate::reach::{Reach, Walker};
-use crate::relocatable::{self, Limits};
+use crate::relocatable::Limits;
 use crate::stubs::{STUB_PREFIX, is_address_stub};
 use crate::{Layout, Setting, Unsplittable};
 
@@ -20,8 +20,8 @@ const SLOT_LIMIT: usize = 8000;
 /// Each unit lists all that it reaches, which can grow with the square of the module.
 const REPEAT_LIMIT: usize = 1 << 23;
 
-/// A module divided into units: its kernels in the order in which ptxas starts on them, then the
-/// residue. In relocatable code the other functions are among the kernels.
+/// A module divided into units: its kernels, then the residue. A whole program's kernels are in
+/// compile order. In relocatable code the other functions are among them.
 pub struct Plan {
     pub(crate) module: Module,
     pub(crate) layout: Layout,
@@ -88,7 +88,8 @@ impl Plan {
         let taken_entries = walker.reach(&pointers.taken).entries;
         let roots = pointers.arrange(&module, roots(&module, mode, &pointers, &mut walker)?)?;
         let mut couplings = Couplings::of(&module, setting.layout, mode, roots.iter());
-        if roots.is_empty() || !couplings.has_kernel && !couplings.has_prototypes {
+        let is_seen = |it: &Reach| module.symbols[it.root].linkage != Linkage::Private;
+        if !couplings.has_kernel && !roots.iter().any(is_seen) {
             return Err(Reason::Module("has no kernel"));
         }
 
@@ -180,8 +181,12 @@ fn roots(
     pointers: &Pointers,
     walker: &mut Walker<'_>,
 ) -> Result<Vec<Reach>> {
+    let roots = module.symbols_where(|symbol| match symbol.kind {
+        ItemKind::Function => mode.relocatable && !symbol.is_extern(),
+        kind => kind == ItemKind::Kernel,
+    });
     let mut repeated = 0;
-    let reaches = root_order(module, mode).into_iter().map(|root| {
+    let reaches = roots.into_iter().rev().map(|root| {
         let mut reach = walker.reach(&[root]);
         if pointers.are_used_by(module, &reach) {
             reach = walker.reach(&[&[root], &pointers.taken[..]].concat());
@@ -194,13 +199,4 @@ fn roots(
         }
     });
     reaches.collect()
-}
-
-fn root_order(module: &Module, mode: Mode) -> Vec<SymbolId> {
-    if mode.relocatable {
-        let mut functions = relocatable::function_order(module);
-        functions.retain(|&function| !module.symbols[function].is_extern());
-        return functions;
-    }
-    module.symbols_where(|symbol| symbol.kind == ItemKind::Kernel).into_iter().rev().collect()
 }

@@ -8,15 +8,6 @@ use crate::module::{Module, SymbolId};
 use crate::options::Mode;
 use crate::reach::Reach;
 
-/// The kernels and functions in the order in which ptxas starts on them: the private ones, then
-/// the others, each last to first.
-pub(crate) fn function_order(module: &Module) -> Vec<SymbolId> {
-    let mut functions = module.symbols_where(|symbol| !symbol.is_variable());
-    functions.reverse();
-    functions.sort_by_key(|&function| module.symbols[function].linkage != Linkage::Private);
-    functions
-}
-
 /// Pairs of a private function and the directives of a kernel that reaches it.
 ///
 /// Such a function is compiled under the lowest register limit of those kernels.

@@ -142,8 +142,8 @@ impl Plan {
             calls,
             ..Stub::default()
         });
-        let for_prototypes = (has_residue && self.couplings.has_prototypes)
-            .then(|| Stub { kind: VISIBLE_FUNCTION, ..Stub::default() });
+        let for_prototypes =
+            has_residue.then(|| Stub { kind: VISIBLE_FUNCTION, ..Stub::default() });
         self.write_in_compile_order(stubs.chain(for_prototypes))
     }
 
@@ -249,6 +249,13 @@ impl Plan {
             arguments.join(", ")
         );
     }
+}
+
+/// Whether `entry` is a stub's declaration, which is put at the end of any line so as to move none.
+pub(crate) fn declares_stub(module: &Module, entry: EntryId) -> bool {
+    let item = &module.entries[entry].item;
+    let name = &module.ptx[item.name.clone().unwrap_or_default()];
+    item.body.is_none() && name.starts_with(STUB_PREFIX.as_bytes())
 }
 
 /// Whether `function` is exactly the stub that takes the module's addresses. Nobody calls it.

@@ -26,8 +26,8 @@ const CUDA_ROOTS: [&str; 2] = ["/usr/local/cuda", "/opt/cuda"];
 pub enum NotFound {
     /// The user's choice does not exist.
     #[error(
-        "PTXFARM_PTXAS names {0:?}, which is neither a program nor an installed version; \
-         see `ptxfarm toolchain list`"
+        "PTXFARM_PTXAS, or `ptxas` in the configuration, names {0:?}, which is neither a program \
+         nor an installed version; see `ptxfarm toolchain list`"
     )]
     Chosen(PathBuf),
     /// The search found nothing.

@@ -62,7 +62,10 @@ impl Shelf {
     /// The ptxas of `version`, if it is installed.
     pub fn ptxas(&self, version: &str) -> Option<PathBuf> {
         numbers(version)?;
-        Some(self.0.join(version).join("bin/ptxas")).filter(|path| path.is_file())
+        let short = TESTED.iter().filter(|(_, patch)| *patch == version).map(|&(name, _)| name);
+        let mut paths =
+            [version].into_iter().chain(short).map(|it| self.0.join(it).join("bin/ptxas"));
+        paths.find(|path| path.is_file())
     }
 
     /// Each installed version with its ptxas, newest first.

@@ -112,10 +112,6 @@ impl Merger<'_> {
                 Content::LargeIndexes => self.write_large_indexes(file)?,
                 Content::PtxText => (self.source.text)(file),
                 Content::Prototypes => self.write_prototypes(&symbol_names, file)?,
-                Content::StrayHeaders(size) => {
-                    write_early_headers(&headers, section_names.early_size, file)?;
-                    file.resize(start + usize::from(*size), 0);
-                }
                 Content::Zeroed(size) => header.size = *size,
                 Content::Alias(_) => {}
             }
@@ -220,15 +216,6 @@ impl Merger<'_> {
         segments.insert(0, of_table(PT_PHDR));
         segments
     }
-}
-
-/// Writes the start of the section table as it was before ptxas's last pass.
-fn write_early_headers(headers: &[SectionHeader], names_size: u64, to: &mut Vec<u8>) -> Result<()> {
-    let &[null, names, symbol_names] = headers.first_chunk().ok_or(Error::Malformed)?;
-    null.write(to);
-    SectionHeader { size: names_size, ..names }.write(to);
-    SectionHeader { offset: names.offset + names_size, size: 0, ..symbol_names }.write(to);
-    Ok(())
 }
 
 fn align(file: &mut Vec<u8>, to: u16) {

@@ -13,14 +13,15 @@ use crate::elf::Identity;
 use crate::piece::{Frame, Piece};
 use crate::{Error, Layout, Place, Result};
 use order::{Index, Names};
+use relocatable::Turns;
 
 /// What a merge needs to know of the PTX.
 #[derive(Clone, Copy)]
 pub struct Source<'a> {
-    /// For relocatable code, the names of the functions and externs in the order given.
-    pub names: &'a [&'a str],
     /// Where each function is.
     pub places: &'a [Place],
+    /// The functions that are only declared.
+    pub externs: &'a [(&'a str, Place)],
     /// Appends the contents of `.nv_debug_ptx_txt`. It is called if the frame has that section.
     pub text: &'a dyn Fn(&mut Vec<u8>),
 }
@@ -28,7 +29,7 @@ pub struct Source<'a> {
 /// The cubin that ptxas writes for a module with this frame and these functions, and the indexes
 /// of the functions in compile order.
 ///
-/// They must come in the order in which ptxas starts on them, each as [`take_apart`] gave it.
+/// Those of a whole program must come in that order already. Each is as [`take_apart`] gave it.
 ///
 /// [`take_apart`]: crate::take_apart()
 pub fn merge(
@@ -38,6 +39,9 @@ pub fn merge(
     source: Source<'_>,
 ) -> Result<(Vec<u8>, Vec<usize>)> {
     let count = functions.len();
+    if source.places.len() != count {
+        return Err(Error::Malformed);
+    }
     let (mut pieces, mut routines) = (Vec::with_capacity(count + 1), Vec::new());
     for mut function in functions.into_iter().map(Vec::into_iter) {
         pieces.push(function.next().ok_or(Error::Malformed)?);
@@ -45,15 +49,13 @@ pub fn merge(
     }
     claims::check(&pieces.iter().chain([&frame.piece]).collect::<Vec<_>>(), frame.identity.sm())?;
 
-    let mut order: Vec<_> = (0..count).collect();
+    let (mut order, mut turns) = (Vec::from_iter(0..count), Turns::new());
     if frame.identity.is_relocatable() {
         pieces.append(&mut routines);
-        order = relocatable::compile_order(
-            &pieces,
-            source.places.get(..count).ok_or(Error::Malformed)?,
-        )?;
+        (order, turns) = relocatable::compile_order(&pieces, source)?;
         pieces = order.iter().map(|&index| std::mem::take(&mut pieces[index])).collect();
         order.retain(|&index| index < count);
+        relocatable::drop_unused_prototypes(&mut frame.piece, &pieces);
         if let Some(first) = pieces.first_mut().filter(|_| frame.identity.sm() < 90) {
             relocatable::drop_first_addend(first).ok_or(Error::Malformed)?;
         }
@@ -71,8 +73,17 @@ pub fn merge(
     let erased = claims::value(Property::SharedBaseErased, &pieces) == Some(1);
     let erased = names.find(SHARED_BASE).filter(|_| erased);
     let index = Index::new(&pieces, &names)?;
-    let merger =
-        Merger { layout, identity, pieces: &pieces, names, index, erased, is_extended, source };
+    let merger = Merger {
+        layout,
+        identity,
+        pieces: &pieces,
+        names,
+        index,
+        turns,
+        erased,
+        is_extended,
+        source,
+    };
     Ok((merger.write()?, order))
 }
 
@@ -83,6 +94,7 @@ struct Merger<'a> {
     pieces: &'a [Piece],
     names: Names<'a>,
     index: Index<'a>,
+    turns: Turns,
     /// The symbol whose entry and name are blanked out, if any.
     erased: Option<order::Id>,
     is_extended: bool,

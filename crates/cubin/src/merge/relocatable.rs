@@ -4,16 +4,19 @@ use std::collections::{BTreeSet, HashMap};
 
 use bytes::BufMut;
 
-use super::Merger;
 use super::order::{Id, as_created};
 use super::tables::Strings;
-use crate::calls::{self, Place, users};
-use crate::piece::{Call, Name, Piece, Shared, Symbol};
+use super::{Merger, Source};
+use crate::calls::{self, Turn, users};
+use crate::piece::{Call, Content, Name, Piece, Shared, Symbol};
 use crate::{Error, Result, misfit};
 
+/// By name, for the functions, routines and externs.
+pub(super) type Turns = HashMap<String, Turn>;
+
 /// Indexes into `pieces`. Those without a place in the text are routines; one copy of each is used.
-pub(super) fn compile_order(pieces: &[Piece], places: &[Place]) -> Result<Vec<usize>> {
-    let roots = places.len();
+pub(super) fn compile_order(pieces: &[Piece], source: Source<'_>) -> Result<(Vec<usize>, Turns)> {
+    let roots = source.places.len();
     let indexed = pieces.iter().enumerate().rev();
     let named: HashMap<_, _> =
         indexed.map(|(index, piece)| (piece.text(Name::OWN), index)).collect();
@@ -24,7 +27,8 @@ pub(super) fn compile_order(pieces: &[Piece], places: &[Place]) -> Result<Vec<us
     };
     let callees = pieces.iter().map(callees).collect::<Result<Vec<_>>>()?;
 
-    let order = calls::compile_order(&callees, |function| places.get(function).copied());
+    let turns = calls::turns(&callees, |function| source.places.get(function).copied());
+    let order = calls::compile_order(&callees, &turns);
 
     let mut doubts = BTreeSet::new();
     // A limit that no kernel puts on a routine any longer may have shaped its code.
@@ -53,7 +57,19 @@ pub(super) fn compile_order(pieces: &[Piece], places: &[Place]) -> Result<Vec<us
         }
         done[caller] = true;
     }
-    Ok(order)
+    let own = pieces.iter().zip(turns).filter_map(|(it, turn)| Some((it.text(Name::OWN), turn?)));
+    let externs = source.externs.iter().map(|&(name, place)| (name, place.turn()));
+    Ok((order, own.chain(externs).map(|(name, turn)| (name.to_owned(), turn)).collect()))
+}
+
+/// Whether there is a table of prototypes can depend on ptxas's own routines, which the PTX does
+/// not show. So a frame always comes with one.
+pub(super) fn drop_unused_prototypes(frame: &mut Piece, functions: &[Piece]) {
+    if functions.iter().flat_map(|piece| &piece.symbols).all(|symbol| symbol.prototype.is_none()) {
+        let tables = frame.sections.extract_if(.., |it| matches!(it.content, Content::Prototypes));
+        let tables: Vec<_> = tables.map(|table| table.name).collect();
+        frame.symbols.retain(|symbol| !tables.contains(&symbol.entry.section));
+    }
 }
 
 /// Before sm_90, a relocation whose addend is 0 may go in the section without addends. The first

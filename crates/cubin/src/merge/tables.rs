@@ -1,7 +1,5 @@
 //! Builds the string and symbol tables.
 
-use std::collections::HashMap;
-
 use super::Merger;
 use super::order::{Id, Names, as_created};
 use crate::Result;
@@ -12,8 +10,6 @@ use crate::piece::{Entry, Symbol};
 /// A string table. A name is in it once.
 pub(super) struct Strings {
     pub bytes: Vec<u8>,
-    /// That of the strings that were made before ptxas's last pass.
-    pub early_size: u64,
     /// By [`Id`].
     offsets: Vec<Option<u32>>,
 }
@@ -36,9 +32,8 @@ impl Merger<'_> {
     pub(super) fn symbol_names(&self) -> Result<Strings> {
         let mut prototypes = self.prototypes()?;
         let is_tidy = self.has_tidy_strings();
-        if !is_tidy && !prototypes.is_empty() {
-            let places: HashMap<_, _> = self.source.names.iter().copied().zip(0..).collect();
-            prototypes.sort_by_key(|&(name, ..)| places.get(self.names.texts[name]));
+        if !is_tidy {
+            prototypes.sort_by_key(|&(name, ..)| self.turns.get(self.names.texts[name]));
         }
         let prototypes: Vec<_> =
             prototypes.into_iter().map(|(_, prototype, _)| prototype).collect();
@@ -54,11 +49,8 @@ impl Merger<'_> {
     }
 
     fn early_strings(&self, table: usize, mut signatures: &[Id]) -> Result<Strings> {
-        let mut strings = Strings {
-            bytes: Vec::new(),
-            early_size: 0,
-            offsets: vec![None; self.names.texts.len()],
-        };
+        let mut strings =
+            Strings { bytes: Vec::new(), offsets: vec![None; self.names.texts.len()] };
         self.add(&mut strings, Names::EMPTY, 0);
         let texts = as_created(self.pieces, |piece| &piece.strings[table], |text| text.stage);
         for (piece, text) in texts {
@@ -73,12 +65,11 @@ impl Merger<'_> {
                 strings.bytes[start..].fill(0);
             }
         }
-        strings.early_size = strings.bytes.len() as u64;
         Ok(strings)
     }
 
     fn add(&self, strings: &mut Strings, id: Id, padding: u8) {
-        let Strings { bytes, offsets, .. } = strings;
+        let Strings { bytes, offsets } = strings;
         offsets[id].get_or_insert_with(|| {
             let start = bytes.len();
             bytes.extend(self.names.texts[id].as_bytes());

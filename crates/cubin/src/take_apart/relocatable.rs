@@ -54,7 +54,8 @@ impl<'a> Cutter<'a> {
             return unfamiliar("last function, which is no stub");
         }
         self.record_limits()?;
-        let order = calls::compile_order(&self.callees, |owner| self.functions[owner].place);
+        let turns = calls::turns(&self.callees, |owner| self.functions[owner].place);
+        let order = calls::compile_order(&self.callees, &turns);
         if !order.into_iter().eq(0..self.functions.len()) {
             return unfamiliar("order of functions");
         }
@@ -106,11 +107,6 @@ impl<'a> Cutter<'a> {
             .chunks(8)
             .map(|row| Ok((self.symbol(u32_at(row, 0)?)?.0, string(strings, u32_at(row, 4)?)?)));
         let prototypes = rows.collect::<Result<HashMap<_, _>>>()?;
-        // Where ptxas declares these among the module's own functions is not worked out.
-        if let Some(routine) = prototypes.keys().filter(|it| it.starts_with(ROUTINE_FUNCTION)).min()
-        {
-            return unfamiliar(format!("weak routine {routine}"));
-        }
         for builder in &mut self.pieces {
             for index in 0..builder.piece.symbols.len() {
                 let name = builder.piece.text(builder.piece.symbols[index].entry.name);

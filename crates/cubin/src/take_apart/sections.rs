@@ -8,7 +8,7 @@ use super::joined::Spans;
 use super::{Cutter, Owner};
 use crate::attributes::{EXTERNS, PARAMETER_BANK, records};
 use crate::catalog::{COMPATIBILITY, Class, Format, Role, Stage};
-use crate::elf::{RawSection, SHT_RESERVED, SYMBOL_SIZE, u32_at};
+use crate::elf::{RawSection, SECTION_HEADER_SIZE, SHT_RESERVED, SYMBOL_SIZE, u32_at};
 use crate::piece::{Content, Hole, Info, Linked, Section};
 use crate::{Error, Result, unfamiliar};
 
@@ -33,8 +33,10 @@ impl<'a> Cutter<'a> {
                     Content::Alias(self.section_name(owner, original)?)
                 }
                 _ if !has_bytes => Content::Zeroed(header.size),
-                _ if header.kind == SHT_RESERVED && role.is_twin => {
-                    Content::StrayHeaders(header.size.try_into().map_err(|_| Error::Malformed)?)
+                // These bytes are whatever came next in an earlier form of the file, which is
+                // sure to be zeros only as far as the first section header.
+                _ if header.kind == SHT_RESERVED && raw.data.len() > SECTION_HEADER_SIZE => {
+                    return unfamiliar("amount of reserved shared memory");
                 }
                 _ => self.content(index, &mut spans)?,
             };

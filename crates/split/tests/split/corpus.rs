@@ -43,7 +43,7 @@ fn relocatable_features_merge_exactly() {
 #[test]
 fn the_probes_fit_every_release() {
     for (version, target) in
-        [("11.8", 80), ("11.8", 90), ("12.9", 100), ("13.0", 75), ("13.0", 110), ("13.5", 90)]
+        [("11.8", 80), ("11.8", 90), ("12.9", 100), ("13.0", 75), ("13.5", 110), ("13.5", 90)]
     {
         let mut farm =
             Farm::new(version, &format!("--gpu-name=sm_{target} --verbose --warning-as-error"));

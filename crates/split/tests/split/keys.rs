@@ -215,3 +215,16 @@ fn with_function_pointers_an_edited_kernel_is_compiled_alone_and_an_edited_targe
     check(before, &[&target(""), &second, &kernel("new", ""), &first, &plain], &["new"]);
     check(before, &[&target("membar.gl;"), &first, &plain, &second], &["first", "plain", "second"]);
 }
+
+/// Before sm_90, a shuffle can be a call of a weak routine, which has a prototype.
+#[test]
+fn the_table_of_prototypes_comes_and_goes_with_a_shuffle() {
+    let code = "ld.global.u32 %r1, [%rd1]; shfl.sync.bfly.b32 %r1, %r1, 1, 31, %r1; st.global.u32 [%rd1], %r1;";
+    let (shuffler, plain) = (kernel("shuffler", code), kernel("plain", ""));
+    for version in ["11.8", "13.0", "13.5"] {
+        let mut farm = Farm::new(version, "--gpu-name=sm_80 --compile-only");
+        farm.check(module(&plain));
+        farm.check(module(&[&*shuffler, &plain].concat()));
+        assert_eq!(farm.compiled, ["shuffler"]);
+    }
+}
