@@ -4,9 +4,9 @@
 //! only "someone in my batch did". That bounds the merged value from above. It is bounded from
 //! below by each batch whose members are all still there. A merge goes ahead if the bounds meet.
 
-use std::borrow::Borrow;
-use std::collections::{BTreeSet, HashMap};
+use std::collections::BTreeSet;
 
+use foldhash::HashMap;
 use serde::{Deserialize, Serialize};
 
 use crate::attributes::records;
@@ -98,69 +98,67 @@ pub(crate) struct Claim {
     pub group: Option<Group>,
 }
 
-/// The module's value of `property`, or `None` if no piece speaks of it.
-pub(crate) fn value(property: Property, pieces: &[impl Borrow<Piece>]) -> Option<u64> {
-    claims(property, pieces).map(|(_, claim)| claim.value).reduce(|a, b| property.join(a, b))
-}
+/// The claims of all of a module's pieces: by property, each with its piece's index.
+pub(crate) struct Claims([Vec<(usize, Claim)>; VARYING.len() + 1]);
 
-/// Checks that each [`value`] is proven.
-pub(crate) fn check(pieces: &[&Piece], sm: u8) -> Result<()> {
-    let constants = value(Property::Constants, pieces);
-    if claims(Property::Constants, pieces).any(|(_, claim)| Some(claim.value) != constants) {
-        return misfit("their headers differ");
-    }
-    // Compiling a piece again takes it out of its group, which may have proved something else.
-    let mut stale = BTreeSet::new();
-    while let Some(more) = VARYING.iter().find_map(|&it| doubts(it, pieces, &stale, sm)) {
-        stale.extend(more);
-    }
-    if stale.is_empty() { Ok(()) } else { Err(Error::Undetermined(stale.into_iter().collect())) }
-}
-
-/// The pieces, other than `stale` ones, that claim more than is proven.
-fn doubts(
-    property: Property,
-    pieces: &[&Piece],
-    stale: &BTreeSet<usize>,
-    sm: u8,
-) -> Option<Vec<usize>> {
-    let claims = || claims(property, pieces).filter(|(index, _)| !stale.contains(index));
-    let mut present = HashMap::<Group, u32>::new();
-    for group in claims().filter_map(|(_, claim)| claim.group) {
-        *present.entry(group).or_default() += 1;
-    }
-    let is_whole = |claim: &Claim| claim.group.is_some_and(|group| present[&group] == group.size);
-    let proven = claims().filter(|(_, claim)| is_whole(claim)).map(|(_, claim)| claim.value);
-    let proven = proven.reduce(|a, b| property.join(a, b));
-    let is_doubtful = |value| match proven {
-        Some(proven) => property.join(proven, value) != proven,
-        None => !property.is_least(value, sm),
-    };
-    let doubts: Vec<_> = claims().filter(|(_, it)| is_doubtful(it.value)).map(|it| it.0).collect();
-    (!doubts.is_empty()).then_some(doubts)
-}
-
-fn claims(
-    property: Property,
-    pieces: &[impl Borrow<Piece>],
-) -> impl Iterator<Item = (usize, &Claim)> {
-    pieces.iter().enumerate().filter_map(move |(index, piece)| {
-        Some((index, piece.borrow().claims.iter().find(|claim| claim.property == property)?))
-    })
-}
-
-/// Writes the module's values into a copy of `.nv.compat`.
-pub(crate) fn rewrite_compatibility(data: &mut [u8], pieces: &[Piece]) -> Result<()> {
-    for record in records(data)? {
-        let property = Property::of_attribute(record.attribute, &data[record.value.clone()]);
-        if let Some(property) = property.filter(|&property| property != Property::Constants)
-            && let Some(value) = value(property, pieces)
-        {
-            data[record.value]
-                .iter_mut()
-                .zip(value.to_le_bytes())
-                .for_each(|(to, from)| *to = from);
+impl Claims {
+    pub fn of<'a>(pieces: impl Iterator<Item = &'a Piece<'a>>) -> Self {
+        let mut claims = Self(Default::default());
+        for (index, piece) in pieces.enumerate() {
+            piece.claims.iter().for_each(|&it| claims.0[it.property as usize].push((index, it)));
         }
+        claims
     }
-    Ok(())
+
+    /// The module's value of `property`, or `None` if no piece speaks of it.
+    pub fn value(&self, property: Property) -> Option<u64> {
+        let values = self.0[property as usize].iter().map(|(_, claim)| claim.value);
+        values.reduce(|a, b| property.join(a, b))
+    }
+
+    /// Checks that each [`value`](Self::value) is proven.
+    pub fn check(&self, sm: u8) -> Result<()> {
+        let constants = self.value(Property::Constants);
+        if self.0[Property::Constants as usize].iter().any(|(_, it)| Some(it.value) != constants) {
+            return misfit("their headers differ");
+        }
+        // Compiling a piece again takes it out of its group, which may have proved something else.
+        let mut stale = BTreeSet::new();
+        while let Some(more) = VARYING.iter().find_map(|&it| self.doubts(it, &stale, sm)) {
+            stale.extend(more);
+        }
+        if stale.is_empty() { Ok(()) } else { Err(Error::Undetermined(Vec::from_iter(stale))) }
+    }
+
+    /// The pieces, other than `stale` ones, that claim more than is proven.
+    fn doubts(&self, property: Property, stale: &BTreeSet<usize>, sm: u8) -> Option<Vec<usize>> {
+        let claims = || self.0[property as usize].iter().filter(|it| !stale.contains(&it.0));
+        let mut present = HashMap::<Group, u32>::default();
+        for group in claims().filter_map(|(_, claim)| claim.group) {
+            *present.entry(group).or_default() += 1;
+        }
+        let is_whole = |claim: &Claim| claim.group.is_some_and(|it| present[&it] == it.size);
+        let proven = claims().filter(|(_, claim)| is_whole(claim)).map(|(_, claim)| claim.value);
+        let proven = proven.reduce(|a, b| property.join(a, b));
+        let is_doubtful = |value| match proven {
+            Some(proven) => property.join(proven, value) != proven,
+            None => !property.is_least(value, sm),
+        };
+        let doubts = claims().filter(|(_, claim)| is_doubtful(claim.value)).map(|it| it.0);
+        Some(Vec::from_iter(doubts)).filter(|doubts| !doubts.is_empty())
+    }
+
+    /// Writes the module's values into a copy of `.nv.compat`.
+    pub fn rewrite_compatibility(&self, data: &mut [u8]) -> Result<()> {
+        for record in records(data)? {
+            let field = &mut data[record.value];
+            let property = Property::of_attribute(record.attribute, field);
+            if let Some(property) = property.filter(|&property| property != Property::Constants)
+                && let Some(value) = self.value(property)
+            {
+                field.iter_mut().zip(value.to_le_bytes()).for_each(|(to, from)| *to = from);
+            }
+        }
+        Ok(())
+    }
 }

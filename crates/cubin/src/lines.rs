@@ -113,6 +113,7 @@ impl Sequence {
                     continue;
                 }
                 ADVANCE_LINE => {
+                    steps.extend(advance.take().map(Step::Advance));
                     line = line.wrapping_add(get_leb(program, true)?);
                     in_row = true;
                     continue;
@@ -197,15 +198,11 @@ impl Sequence {
     }
 
     pub fn translate(&mut self, translation: &impl Translation) -> Option<()> {
-        let mut current_file = 1;
         for step in &mut self.steps {
             match step {
                 Step::Row { line, .. } if self.of_ptx => *line = translation.ptx_line(*line)?,
-                Step::Row { line, .. } => *line = translation.source_line(current_file, *line)?,
-                Step::File(file) if !self.of_ptx => {
-                    current_file = *file;
-                    *file = translation.file(*file)?;
-                }
+                Step::Row { line, .. } => *line = translation.source_line(*line)?,
+                Step::File(file) if !self.of_ptx => *file = translation.file(*file)?,
                 Step::Inlined { row: 1.., name } => *name = translation.inlined_name(*name)?,
                 _ => {}
             }

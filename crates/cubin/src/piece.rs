@@ -1,7 +1,9 @@
 //! Pieces of a cubin that hold no index or offset of the file they came from.
 
+use std::borrow::Cow;
+
 use bytes::Bytes;
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize};
 
 use crate::catalog::{Class, ROUTINE, Stage};
 use crate::claims::Claim;
@@ -9,16 +11,17 @@ use crate::elf::Identity;
 use crate::lines::Sequence;
 use crate::{Result, unfamiliar};
 
-/// Everything that one function puts into a cubin.
+/// Everything that one function puts into a cubin. Read from a blob, it borrows its names and code.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct Piece {
+pub struct Piece<'a> {
     /// The text of every [`Name`].
-    pub(crate) names: Vec<String>,
+    #[serde(deserialize_with = "borrow_names", borrow)]
+    pub(crate) names: Vec<Cow<'a, str>>,
     /// Its stretches of `.shstrtab` and `.strtab`, with the strings that nothing refers to.
     pub(crate) strings: [Vec<Text>; 2],
     pub(crate) symbols: Vec<Symbol>,
-    pub(crate) sections: Vec<Section>,
-    pub(crate) shares: Vec<Share>,
+    pub(crate) sections: Vec<Section<'a>>,
+    pub(crate) shares: Vec<Share<'a>>,
     pub(crate) claims: Vec<Claim>,
     /// How many of ptxas's own routines it has copies of. Their names count from 0.
     pub(crate) routines: u32,
@@ -34,6 +37,12 @@ pub struct Piece {
     pub(crate) early_frame_size: u64,
 }
 
+fn borrow_names<'de: 'a, 'a, D: Deserializer<'de>>(
+    from: D,
+) -> std::result::Result<Vec<Cow<'a, str>>, D::Error> {
+    Ok(Vec::<&str>::deserialize(from)?.into_iter().map(Cow::Borrowed).collect())
+}
+
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub(crate) struct Call {
     pub name: Name,
@@ -43,9 +52,10 @@ pub(crate) struct Call {
 
 /// Everything in a cubin that belongs to no function: headers, notes and variables.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Frame {
+pub struct Frame<'a> {
     pub(crate) identity: Identity,
-    pub(crate) piece: Piece,
+    #[serde(borrow)]
+    pub(crate) piece: Piece<'a>,
 }
 
 /// An index into [`Piece::names`]. Sections and symbols refer to each other by name.
@@ -96,7 +106,7 @@ pub(crate) struct Entry {
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub(crate) struct Section {
+pub(crate) struct Section<'a> {
     pub name: Name,
     pub is_twin: bool,
     pub class: Class,
@@ -107,7 +117,8 @@ pub(crate) struct Section {
     pub entry_size: u8,
     pub link: Name,
     pub info: Info,
-    pub content: Content,
+    #[serde(borrow)]
+    pub content: Content<'a>,
 }
 
 /// The meanings of `sh_info`.
@@ -121,8 +132,8 @@ pub(crate) enum Info {
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub(crate) enum Content {
-    Linked(Linked),
+pub(crate) enum Content<'a> {
+    Linked(#[serde(borrow)] Linked<'a>),
     /// Takes no room in the file.
     Zeroed(u64),
     /// The very bytes of an earlier section.
@@ -154,23 +165,25 @@ pub(crate) enum Run {
 
 /// A function's part of a joined section.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub(crate) struct Share {
+pub(crate) struct Share<'a> {
     pub section: Name,
     /// An index into the section's runs.
     pub run: u8,
-    pub data: Shared,
+    #[serde(borrow)]
+    pub data: Shared<'a>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub(crate) enum Shared {
-    Linked(Linked),
+pub(crate) enum Shared<'a> {
+    Linked(#[serde(borrow)] Linked<'a>),
     Lines(Sequence),
 }
 
 /// Bytes with holes for what only the merge can know.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub(crate) struct Linked {
-    pub bytes: Bytes,
+pub(crate) struct Linked<'a> {
+    #[serde(with = "serde_bytes", borrow)]
+    pub bytes: Cow<'a, [u8]>,
     pub holes: Vec<(u32, Hole)>,
 }
 
@@ -191,18 +204,18 @@ pub(crate) enum Hole {
 /// A method gives `None` for a value that has no counterpart.
 pub trait Translation {
     /// Rewrites the name of a section or symbol.
-    fn name(&self, name: &mut String) -> Option<()>;
+    fn name(&self, name: &mut Cow<'_, str>) -> Option<()>;
     /// A line of the PTX text.
     fn ptx_line(&self, line: u32) -> Option<u32>;
     /// The number of a source file.
     fn file(&self, file: u32) -> Option<u32>;
-    /// A line of a source file, whose number is not yet translated.
-    fn source_line(&self, file: u32, line: u32) -> Option<u32>;
+    /// A line of any source file. ptxas does not always say rightly of which.
+    fn source_line(&self, line: u32) -> Option<u32>;
     /// The offset in `.debug_str` of an inlined function's name.
     fn inlined_name(&self, offset: u32) -> Option<u32>;
 }
 
-impl Piece {
+impl Piece<'_> {
     /// Applies `translation` to every name and line table.
     pub fn translate(&mut self, translation: &impl Translation) -> Option<()> {
         self.names.iter_mut().try_for_each(|name| translation.name(name))?;
@@ -218,7 +231,7 @@ impl Piece {
             let renumbered = rest.split_once('_').and_then(|(number, routine)| {
                 Some(format!("{ROUTINE}{}_{routine}", new(number.parse().ok()?)?))
             });
-            *name = renumbered.map_or_else(|| unfamiliar(format!("symbol {name}")), Ok)?;
+            *name = renumbered.map_or_else(|| unfamiliar(format!("symbol {name}")), Ok)?.into();
         }
         Ok(())
     }
@@ -230,6 +243,6 @@ impl Piece {
 
     /// The text of `name`. In a damaged piece it may be empty.
     pub(crate) fn text(&self, name: Name) -> &str {
-        self.names.get(name.0 as usize).map_or("", String::as_str)
+        self.names.get(name.0 as usize).map_or("", |text| text)
     }
 }

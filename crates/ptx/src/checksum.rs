@@ -18,21 +18,21 @@ pub fn checksum(ptx: &[u8]) -> u32 {
 pub fn steer_checksum(ptx: &mut Vec<u8>, at: usize, wanted: u32) {
     ptx.splice(at..at, [&b"/*"[..], &[LOWEST; FILLER], b"*/"].concat());
     let filler = at + 2..at + 2 + FILLER;
-    let lacking = |ptx: &[u8], shift: u32| {
-        let [wanted, now] = [wanted, checksum(ptx)].map(|sum| usize::from((sum >> shift) as u16));
-        (wanted + MODULUS - now) % MODULUS
-    };
+    let halves = |sums: u32| [sums & 0xffff, sums >> 16].map(|sum| sum as usize);
+    let ([plain, running], [has_plain, mut has_running]) = (halves(wanted), halves(checksum(ptx)));
 
-    let plain = lacking(ptx, 0);
-    for (index, byte) in ptx[filler.clone()].iter_mut().enumerate() {
-        *byte += (plain / FILLER + usize::from(index < plain % FILLER)) as u8;
+    let lacking = (plain + MODULUS - has_plain) % MODULUS;
+    for (index, at) in filler.clone().enumerate() {
+        let share = lacking / FILLER + usize::from(index < lacking % FILLER);
+        ptx[at] += share as u8;
+        has_running = (has_running + share * (ptx.len() - at)) % MODULUS;
     }
     // Moving 1 to an earlier byte leaves the first sum alone, and adds the distance to the second.
-    let mut running = lacking(ptx, 16);
+    let mut lacking = (running + MODULUS - has_running) % MODULUS;
     for earlier in filler.take(MODULUS.div_ceil(FILLER / 2)) {
-        let distance = running.min(FILLER / 2);
+        let distance = lacking.min(FILLER / 2);
         ptx[earlier] += 1;
         ptx[earlier + distance] -= 1;
-        running -= distance;
+        lacking -= distance;
     }
 }

@@ -76,7 +76,10 @@ pub fn integer(literal: &[u8]) -> Option<u64> {
         digits @ [b'0', ..] => (digits, 8),
         digits => (digits, 10),
     };
-    u64::from_str_radix(str::from_utf8(digits).ok()?, radix).ok()
+    digits.first()?;
+    digits.iter().try_fold(0u64, |value, &digit| {
+        value.checked_mul(radix.into())?.checked_add(char::from(digit).to_digit(radix)?.into())
+    })
 }
 
 /// An iterator over tokens. It is `Clone`, which is how to look ahead.

@@ -26,6 +26,8 @@ pub struct Survey<T> {
     pub calls: Vec<T>,
     /// Those that it names in any other way, likewise.
     pub mentions: Vec<T>,
+    /// Those of the mentions that are in code, and in an instruction other than `mov`.
+    pub operands: Vec<T>,
     /// Whether it calls through a pointer.
     pub calls_indirectly: bool,
     /// Whether it names a shared variable that it declares itself.
@@ -71,7 +73,7 @@ pub enum Irregular {
 
 /// Surveys a kernel, function or variable of `ptx`, passing its canonical form to `write` in
 /// pieces. `resolve` says whether a word is a module-level name.
-pub fn survey<T>(
+pub fn survey<T: Copy>(
     ptx: &[u8],
     item: &Item,
     resolve: impl Fn(&[u8]) -> Option<T>,
@@ -88,6 +90,7 @@ pub fn survey<T>(
         code_start: item.body.as_ref().filter(|_| !is_variable).map_or(ptx.len(), |it| it.start),
         declaration_end: 0,
         call_target: None,
+        in_move: false,
         declares_shared: false,
         own_shared: HashSet::new(),
         own_others: Vec::new(),
@@ -97,6 +100,7 @@ pub fn survey<T>(
         survey: Survey {
             calls: Vec::new(),
             mentions: Vec::new(),
+            operands: Vec::new(),
             calls_indirectly: false,
             names_own_shared: false,
             tensor_memory: TensorMemory::Unmanaged,
@@ -147,6 +151,7 @@ struct Surveyor<'a, T, R, W> {
     /// Where the latest declaration in the body ends.
     declaration_end: usize,
     call_target: Option<usize>,
+    in_move: bool,
     /// Whether that declaration is of shared memory.
     declares_shared: bool,
     own_shared: HashSet<&'a [u8]>,
@@ -158,7 +163,7 @@ struct Surveyor<'a, T, R, W> {
     survey: Survey<T>,
 }
 
-impl<T, R: Fn(&[u8]) -> Option<T>, W: FnMut(&[u8])> Surveyor<'_, T, R, W> {
+impl<T: Copy, R: Fn(&[u8]) -> Option<T>, W: FnMut(&[u8])> Surveyor<'_, T, R, W> {
     fn replace(&mut self, range: Range<usize>, with: &[u8]) {
         (self.write)(&self.ptx[self.written..range.start]);
         (self.write)(with);
@@ -226,6 +231,9 @@ impl<T, R: Fn(&[u8]) -> Option<T>, W: FnMut(&[u8])> Surveyor<'_, T, R, W> {
     fn word(&mut self, at: usize) -> Result<(), Irregular> {
         let end = run(self.ptx, at, |byte| byte.is_ascii_lowercase() || byte.is_ascii_digit());
         let is_opcode = matches!(self.ptx[end..], [b'.', _, next, ..] if is_word(next));
+        if is_opcode {
+            self.in_move = &self.ptx[at..end] == b"mov";
+        }
         match &self.ptx[at..end] {
             TensorMemory::OPCODE if is_opcode => {
                 let this = TensorMemory::read(Lexer::within(self.ptx, end..self.ptx.len()));
@@ -243,6 +251,7 @@ impl<T, R: Fn(&[u8]) -> Option<T>, W: FnMut(&[u8])> Surveyor<'_, T, R, W> {
         if self.ptx[..range.start].ends_with(b"::") {
             return Ok(());
         } else if word == b"call" && range.start > self.code_start {
+            self.in_move = false;
             return self.call(range.end).ok_or(Irregular::UnusualCall);
         }
         let is_variable = matches!(self.item.kind, ItemKind::Variable(_));
@@ -255,7 +264,10 @@ impl<T, R: Fn(&[u8]) -> Option<T>, W: FnMut(&[u8])> Surveyor<'_, T, R, W> {
                 return Err(Irregular::Shadowing);
             }
             Some(symbol) if is_called => self.survey.calls.push(symbol),
-            Some(symbol) => self.survey.mentions.push(symbol),
+            Some(symbol) => {
+                self.survey.mentions.push(symbol);
+                self.survey.operands.extend((!is_variable && !self.in_move).then_some(symbol));
+            }
             None if is_variable && word != b"generic" => return Err(Irregular::UnusualDeclaration),
             None => {
                 self.survey.names_own_shared |= !is_declared && self.own_shared.contains(word);

@@ -4,6 +4,7 @@
 //! Units with the same key have lists of the same shape, so a part made in one module can be read
 //! in the terms of another.
 
+use std::borrow::Cow;
 use std::cell::OnceCell;
 use std::hash::Hash;
 
@@ -33,10 +34,10 @@ struct Sources {
     files: Numbered<u32>,
     /// Offsets in `.debug_str`.
     names: Numbered<u32>,
+    /// Of all the files together, since ptxas takes equal lines of two files for the same line.
+    lines: Numbered<u32>,
     /// For each directive's place: its index in `files`, its line, and its index in `names`.
     places: Vec<(u32, u32, Option<u32>)>,
-    /// The distinct pairs of file index and line, sorted.
-    lines: Vec<(u32, u32)>,
 }
 
 /// Numbers values in order of appearance.
@@ -67,12 +68,16 @@ impl<'a> Coordinates<'a> {
     pub fn digest(&self) -> blake3::Hash {
         let sources = self.sources();
         let mut digest = Digest::new();
-        // ptxas takes equal lines of two files for the same line.
-        let mut alike = Numbered::default();
+        let mut sorted: Vec<_> =
+            sources.places.iter().map(|&(file, line, _)| (file, line)).collect();
+        sorted.sort_unstable();
+        sorted.dedup();
         for &(file, line, name) in &sources.places {
-            let rank = sources.lines.partition_point(|&other| other < (file, line)) as u32;
+            let rank = sorted.partition_point(|&other| other < (file, line)) as u32;
             let name_or_none = name.map_or(0, |name| name + 1);
-            for number in [file, rank, (line == 0).into(), name_or_none, alike.add(line)] {
+            for number in
+                [file, rank, (line == 0).into(), name_or_none, sources.lines.numbers[&line]]
+            {
                 digest.number(number as usize);
             }
         }
@@ -90,18 +95,16 @@ impl<'a> Coordinates<'a> {
                     offsets.map(|it| sources.names.add(it.unwrap_or_default())).collect();
                 for place in &locations.places {
                     let name = place.label.map(|label| names[label as usize]);
+                    sources.lines.add(place.line);
                     sources.places.push((sources.files.add(place.file), place.line, name));
                 }
             }
-            sources.lines = sources.places.iter().map(|&(file, line, _)| (file, line)).collect();
-            sources.lines.sort_unstable();
-            sources.lines.dedup();
             sources
         })
     }
 
     /// Translates the line numbers that a name or a message may hold.
-    fn translate_line_in(&self, text: &mut String, by: &impl Translation) -> Option<()> {
+    fn translate_line_in(&self, text: &mut Cow<'_, str>, by: &impl Translation) -> Option<()> {
         let copy =
             text.strip_prefix('$').and_then(|rest| rest.strip_prefix(self.name)?.strip_prefix('$'));
         let name = copy.unwrap_or(text);
@@ -116,7 +119,7 @@ impl<'a> Coordinates<'a> {
         for start in starts {
             let end = start + text[start..].bytes().take_while(u8::is_ascii_digit).count();
             let line = by.ptx_line(text[start..end].parse().ok()?)?;
-            text.replace_range(start..end, &line.to_string());
+            text.to_mut().replace_range(start..end, &line.to_string());
         }
         Some(())
     }
@@ -148,7 +151,7 @@ pub(crate) struct Generalise<'a>(pub Coordinates<'a>);
 pub(crate) struct Specialise<'a>(pub Coordinates<'a>);
 
 impl Translation for Generalise<'_> {
-    fn name(&self, name: &mut String) -> Option<()> {
+    fn name(&self, name: &mut Cow<'_, str>) -> Option<()> {
         self.0.translate_line_in(name, self)?;
         self.0.tag.inspect(|tag| replace(name, tag, TAG));
         Some(())
@@ -170,8 +173,8 @@ impl Translation for Generalise<'_> {
         self.0.sources().files.numbers.get(&file).copied()
     }
 
-    fn source_line(&self, file: u32, line: u32) -> Option<u32> {
-        Some(self.0.sources().lines.binary_search(&(self.file(file)?, line)).ok()? as u32)
+    fn source_line(&self, line: u32) -> Option<u32> {
+        self.0.sources().lines.numbers.get(&line).copied()
     }
 
     fn inlined_name(&self, offset: u32) -> Option<u32> {
@@ -180,7 +183,7 @@ impl Translation for Generalise<'_> {
 }
 
 impl Translation for Specialise<'_> {
-    fn name(&self, name: &mut String) -> Option<()> {
+    fn name(&self, name: &mut Cow<'_, str>) -> Option<()> {
         self.0.tag.inspect(|tag| replace(name, TAG, tag));
         self.0.translate_line_in(name, self)
     }
@@ -197,8 +200,8 @@ impl Translation for Specialise<'_> {
         self.0.sources().files.values.get(file as usize).copied()
     }
 
-    fn source_line(&self, _: u32, line: u32) -> Option<u32> {
-        Some(self.0.sources().lines.get(line as usize)?.1)
+    fn source_line(&self, line: u32) -> Option<u32> {
+        self.0.sources().lines.values.get(line as usize).copied()
     }
 
     fn inlined_name(&self, offset: u32) -> Option<u32> {
@@ -206,8 +209,8 @@ impl Translation for Specialise<'_> {
     }
 }
 
-fn replace(text: &mut String, from: &str, to: &str) {
+fn replace(text: &mut Cow<'_, str>, from: &str, to: &str) {
     if text.contains(from) {
-        *text = text.replace(from, to);
+        *text = text.replace(from, to).into();
     }
 }

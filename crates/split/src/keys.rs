@@ -1,10 +1,11 @@
 //! What each unit's key covers. It must be the same in the module and in any batch.
 
-use blake3::{Hash, Hasher};
+use blake3::Hash;
 use ptxfarm_ptx::{ItemKind, Linkage, Space, TensorMemory};
 
 use crate::coordinates::Coordinates;
 use crate::module::{EntryId, SymbolId};
+use crate::parallel;
 use crate::plan::{Plan, Unit};
 use crate::reach::Reach;
 
@@ -12,30 +13,30 @@ use crate::reach::Reach;
 const FORMAT: &str = "ptxfarm split 7";
 
 /// A hash of values, each of which says where it ends.
-pub(crate) struct Digest(Hasher);
+pub(crate) struct Digest(Vec<u8>);
 
 impl Digest {
     pub fn new() -> Self {
-        Self(Hasher::new())
+        Self(Vec::with_capacity(256))
     }
 
     pub fn number(&mut self, number: usize) -> &mut Self {
-        self.0.update(&(number as u64).to_le_bytes());
+        self.0.extend((number as u64).to_le_bytes());
         self
     }
 
     fn text(&mut self, text: &str) -> &mut Self {
-        self.number(text.len()).0.update(text.as_bytes());
+        self.number(text.len()).0.extend(text.as_bytes());
         self
     }
 
     fn hash(&mut self, hash: Hash) -> &mut Self {
-        self.0.update(hash.as_bytes());
+        self.0.extend(hash.as_bytes());
         self
     }
 
     pub fn finish(&self) -> Hash {
-        self.0.finalize()
+        blake3::hash(&self.0)
     }
 }
 
@@ -56,7 +57,9 @@ struct Keys<'a> {
 impl Plan {
     pub(crate) fn make_units(&self) -> Vec<Unit> {
         let keys = Keys::new(self);
-        (0..self.roots.len()).map(|unit| keys.kernel(unit)).chain([keys.residue()]).collect()
+        let mut units = parallel::map(&self.module.ptx, self.roots.len(), |unit| keys.kernel(unit));
+        units.push(keys.residue());
+        units
     }
 }
 
@@ -126,7 +129,7 @@ impl<'a> Keys<'a> {
         if coordinates.tag.is_some() {
             arrangement.hash(name_order(plan, &reach.symbols));
         }
-        arrangement.hash(coordinates.digest());
+        arrangement.hash(coordinates.digest()).number(reach.uses_pointers.into());
 
         let mut globals = Digest::new();
         globals.hash(self.shared);

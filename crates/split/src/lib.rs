@@ -16,12 +16,14 @@ mod line_info;
 mod log;
 mod module;
 mod options;
+mod parallel;
 mod parts;
 mod plan;
 mod pointers;
 mod probes;
 mod reach;
 mod relocatable;
+mod reserved;
 mod stubs;
 mod witnesses;
 

@@ -3,6 +3,7 @@
 //! Only messages known to come once per cause are accepted: one that ptxas prints once per module
 //! would be missing from all but the first kernel of a batch.
 
+use std::borrow::Cow;
 use std::collections::{BTreeMap, HashMap, HashSet};
 
 use ptxfarm_cubin::Translation;
@@ -59,8 +60,8 @@ const AT_LINE: &str = "ptxas \0, line ";
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Log {
     /// With the index of their entry among the unit's, and their line within it.
-    located: Vec<(usize, u32, String)>,
-    phased: Vec<(Phase, String)>,
+    located: Vec<(usize, u32, Cow<'static, str>)>,
+    phased: Vec<(Phase, Cow<'static, str>)>,
 }
 
 impl Log {
@@ -112,21 +113,22 @@ impl Plan {
                     {
                         return Err(untraced());
                     }
-                    logs[unit].phased.push((Phase::Statistics, line.to_owned()));
+                    logs[unit].phased.push((Phase::Statistics, line.to_owned().into()));
                 }
-                phase => logs[self.roots.len()].phased.push((phase, line.to_owned())),
+                phase => logs[self.roots.len()].phased.push((phase, line.to_owned().into())),
             }
         }
         for (phase, lines) in [(Phase::Limits, limits), (Phase::Compiling, compiling)] {
             for (unit, line) in self.trace(&lines, units)?.into_iter().zip(lines) {
-                logs[unit].phased.push((phase, line.to_owned()));
+                logs[unit].phased.push((phase, line.to_owned().into()));
             }
         }
         for (unit, log) in logs.iter_mut().enumerate().filter(|_| !located.is_empty()) {
             for (index, entry) in self.reach(unit).entries.iter().enumerate() {
                 let messages = located.get(entry).into_iter().flatten();
-                log.located
-                    .extend(messages.map(|&(offset, text)| (index, offset, text.to_owned())));
+                log.located.extend(
+                    messages.map(|&(offset, text)| (index, offset, text.to_owned().into())),
+                );
             }
         }
         Ok(logs)
@@ -144,14 +146,14 @@ impl Plan {
         let located = located.into_iter().flat_map(|(entry, messages)| {
             messages.iter().map(move |(_, offset, text)| {
                 let line = self.module.lines()[entry].start.saturating_add(*offset);
-                (Phase::Parsing, format!("{AT_LINE}{line};{text}"))
+                (Phase::Parsing, format!("{AT_LINE}{line};{text}").into())
             })
         });
         let located: Vec<_> = located.collect();
         let logs = order.iter().map(|&unit| &logs[unit]).chain(logs.last());
         let mut lines: Vec<_> = logs.flat_map(|log| &log.phased).chain(&located).collect();
         lines.sort_by_key(|(phase, _)| phase);
-        Ok(lines.into_iter().map(|(_, text)| text.as_str()).collect::<String>().into_bytes())
+        Ok(lines.into_iter().map(|(_, text)| &**text).collect::<String>().into_bytes())
     }
 
     /// The one entry that a message's line is in, the line's offset in it, and the text after it.

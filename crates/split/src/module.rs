@@ -3,6 +3,7 @@
 //! Cached parts never meet ptxas together. So this is also where a module is turned away for any
 //! fault that lies between its items rather than inside one.
 
+use std::cell::RefCell;
 use std::io::{BufWriter, Write};
 use std::ops::Range;
 use std::sync::OnceLock;
@@ -15,6 +16,7 @@ use ptxfarm_ptx::{
 };
 
 use crate::error::{Reason, Result};
+use crate::parallel;
 
 /// An index into [`Module::entries`], so in file order.
 pub(crate) type EntryId = usize;
@@ -95,7 +97,7 @@ impl Module {
         let items: Vec<_> = outline(&ptx).collect();
         check_directives(&ptx, &items)?;
         let symbols = declare(&ptx, &items)?;
-        let entries = Reader::new(&ptx, &symbols).read(items)?;
+        let entries = Reader::new(&ptx, &symbols).read(&items)?;
         Ok(Self { ptx, entries, symbols, lines: OnceLock::new() })
     }
 
@@ -223,25 +225,25 @@ struct Reader<'a> {
     ptx: &'a [u8],
     symbols: &'a [Symbol],
     ids: HashMap<&'a [u8], SymbolId>,
+}
+
+thread_local! {
     /// The canonical form comes in scraps, and blake3 is fast only on long runs.
-    hasher: BufWriter<blake3::Hasher>,
+    static HASHER: RefCell<BufWriter<blake3::Hasher>> =
+        RefCell::new(BufWriter::with_capacity(1 << 18, blake3::Hasher::new()));
 }
 
 impl<'a> Reader<'a> {
     fn new(ptx: &'a [u8], symbols: &'a [Symbol]) -> Self {
-        Self {
-            ptx,
-            symbols,
-            ids: symbols.iter().map(|symbol| symbol.name.as_bytes()).zip(0..).collect(),
-            hasher: BufWriter::with_capacity(1 << 18, blake3::Hasher::new()),
-        }
+        Self { ptx, symbols, ids: symbols.iter().map(|it| it.name.as_bytes()).zip(0..).collect() }
     }
 
-    fn read(mut self, items: Vec<Item>) -> Result<Vec<Entry>> {
-        items.into_iter().enumerate().map(|(id, item)| self.entry(id, item)).collect()
+    fn read(&self, items: &[Item]) -> Result<Vec<Entry>> {
+        let entries = parallel::map(self.ptx, items.len(), |id| self.entry(id, items[id].clone()));
+        entries.into_iter().collect()
     }
 
-    fn entry(&mut self, id: EntryId, item: Item) -> Result<Entry> {
+    fn entry(&self, id: EntryId, item: Item) -> Result<Entry> {
         let text = &self.ptx[item.range.clone()];
         let mut entry = Entry {
             digest: blake3::Hash::from_bytes([0; 32]),
@@ -261,16 +263,22 @@ impl<'a> Reader<'a> {
         };
         let user = &self.symbols[self.ids[&self.ptx[name]]];
         let resolve = |word: &[u8]| self.ids.get(word).copied();
-        // Writing to a hasher cannot fail.
-        let survey = survey(self.ptx, &entry.item, resolve, |text| _ = self.hasher.write_all(text))
-            .map_err(|irregular| Reason::Item(user.name.clone(), irregular))?;
-        _ = self.hasher.flush();
-        entry.digest = self.hasher.get_ref().finalize();
-        self.hasher.get_mut().reset();
+        let survey = HASHER.with_borrow_mut(|hasher| {
+            // Writing to a hasher cannot fail.
+            _ = hasher.flush();
+            hasher.get_mut().reset();
+            let survey = survey(self.ptx, &entry.item, resolve, |text| _ = hasher.write_all(text));
+            _ = hasher.flush();
+            entry.digest = hasher.get_ref().finalize();
+            survey.map_err(|irregular| Reason::Item(user.name.clone(), irregular))
+        })?;
 
         let Survey { mut calls, mut mentions, .. } = survey;
         if calls.iter().any(|&callee| self.symbols[callee].kind != ItemKind::Function) {
             return user.refuse("calls something that is no function");
+        }
+        if let Some(&named) = survey.operands.iter().find(|&&it| !self.symbols[it].is_variable()) {
+            return self.symbols[named].refuse("has its address taken by other than a mov");
         }
         let last = calls.iter().chain(&mentions).max();
         if let Some(&last) = last.filter(|&&last| self.symbols[last].entries[0] > id) {

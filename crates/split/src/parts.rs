@@ -6,7 +6,6 @@ use ptxfarm_cubin::{
     first_difference, take_apart,
 };
 use ptxfarm_ptx::{Linkage, Space, TensorMemory};
-use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use crate::batch::WITHOUT_RESIDUE;
@@ -17,7 +16,7 @@ use crate::log::{Compiled, Log};
 use crate::module::{Symbol, SymbolId};
 use crate::reach::Reach;
 use crate::relocatable::limit;
-use crate::{Plan, Setting, Unsplittable};
+use crate::{Plan, Setting, Unsplittable, parallel};
 
 /// What ptxas made of one unit.
 #[derive(Clone, Debug)]
@@ -40,6 +39,7 @@ pub struct Merged {
 /// A blob: a function's with its [`Piece`]s, the residue's with a [`Frame`].
 #[derive(Serialize, Deserialize)]
 struct Stored<T> {
+    #[serde(with = "serde_bytes")]
     key: [u8; 32],
     log: Log,
     cubin: T,
@@ -64,21 +64,20 @@ impl Plan {
         Ok(self.merge_blobs(parts)?)
     }
 
-    fn merge_blobs(&self, blobs: &[impl AsRef<[u8]>]) -> Result<Merged> {
+    fn merge_blobs(&self, blobs: &[impl AsRef<[u8]> + Sync]) -> Result<Merged> {
         let Some((residue, kernels)) =
             blobs.split_last().filter(|_| blobs.len() == self.units().len())
         else {
             return Err(Reason::Damaged);
         };
-        let (mut pieces, mut logs) = (Vec::new(), Vec::new());
-        for (unit, blob) in kernels.iter().enumerate() {
+        let decoded = parallel::map(&self.module.ptx, kernels.len(), |unit| {
             let Stored::<Vec<Piece>> { mut log, mut cubin, .. } =
-                self.decode(unit, blob.as_ref())?;
+                self.decode(unit, kernels[unit].as_ref())?;
             let translation = Specialise(Coordinates::new(self, unit));
             translate(&mut cubin, &mut log, &translation).ok_or(Reason::Damaged)?;
-            pieces.push(cubin);
-            logs.push(log);
-        }
+            Ok((cubin, log))
+        });
+        let (pieces, mut logs): (Vec<_>, Vec<_>) = decoded.into_iter().collect::<Result<_>>()?;
         let Stored::<Frame> { log, cubin: frame, .. } =
             self.decode(kernels.len(), residue.as_ref())?;
         logs.push(log);
@@ -201,7 +200,7 @@ impl Plan {
         postcard::to_stdvec(&stored).map_err(|_| Reason::Damaged)
     }
 
-    fn decode<T: DeserializeOwned>(&self, unit: usize, blob: &[u8]) -> Result<Stored<T>> {
+    fn decode<'a, T: Deserialize<'a>>(&self, unit: usize, blob: &'a [u8]) -> Result<Stored<T>> {
         let stored = postcard::from_bytes::<Stored<T>>(blob).ok();
         stored.filter(|stored| self.units()[unit].key == stored.key).ok_or(Reason::Damaged)
     }

@@ -12,7 +12,7 @@ use crate::pointers::Pointers;
 use crate::reach::{Reach, Walker};
 use crate::relocatable::Limits;
 use crate::stubs::{STUB_PREFIX, is_address_stub};
-use crate::{Layout, Setting, Unsplittable};
+use crate::{Layout, Setting, Unsplittable, reserved};
 
 /// A constant bank holds 8,192 addresses. What ptxas does near that limit is not known.
 const SLOT_LIMIT: usize = 8000;
@@ -83,6 +83,8 @@ impl Plan {
         if mode.relocatable && (calls_indirectly || !pointers.taken.is_empty()) {
             return Err(Reason::Module("is relocatable and has function pointers"));
         }
+
+        reserved::check(&module, mode)?;
 
         let mut walker = Walker::new(&module);
         let taken_entries = walker.reach(&pointers.taken).entries;
@@ -188,7 +190,7 @@ fn roots(
     let mut repeated = 0;
     let reaches = roots.into_iter().rev().map(|root| {
         let mut reach = walker.reach(&[root]);
-        if pointers.are_used_by(module, &reach) {
+        if pointers.are_used_by(module, &reach)? {
             reach = walker.reach(&[&[root], &pointers.taken[..]].concat());
             reach.uses_pointers = true;
         }

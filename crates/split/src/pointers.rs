@@ -3,47 +3,84 @@
 //! A kernel that takes an address or calls through one gets a copy of every function whose address
 //! is taken anywhere. An address is then an index into a table of those copies.
 
+use foldhash::HashMap;
 use ptxfarm_ptx::{ItemKind, Linkage};
 
 use crate::error::{Reason, Result};
-use crate::module::{Module, SymbolId};
+use crate::module::{EntryId, Module, SymbolId};
 use crate::reach::Reach;
 
+#[derive(Default)]
 pub(crate) struct Pointers {
     /// The functions whose address is taken, in the order in which ptxas numbers them.
     pub taken: Vec<SymbolId>,
-    /// By symbol: whether it is such a function, or a variable that starts out with an address.
-    gives_address: Vec<bool>,
+    /// Those functions, and the tables: the variables that start out with such an address. Each
+    /// comes with the entry in which ptxas first meets it.
+    met_in: HashMap<SymbolId, EntryId>,
 }
 
 impl Pointers {
     pub fn read(module: &Module) -> Result<Self> {
-        let mut gives_address = vec![false; module.symbols.len()];
-        for (id, symbol) in module.symbols.iter().enumerate() {
-            for &named in symbol.entries.iter().flat_map(|&it| &module.entries[it].mentions) {
-                match &module.symbols[named] {
-                    named if named.is_variable() => {}
-                    named if named.kind == ItemKind::Kernel || named.is_extern() => {
-                        return named.refuse("has its address taken");
-                    }
-                    _ => {
-                        gives_address[named] = true;
-                        gives_address[id] |= symbol.is_variable();
-                    }
+        let is_function = |&id: &SymbolId| !module.symbols[id].is_variable();
+        if !module.entries.iter().any(|entry| entry.mentions.iter().any(is_function)) {
+            return Ok(Self::default());
+        }
+        let mut pointers = Self::default();
+        for (id, entry) in definitions_as_met(module) {
+            for &named in &module.entries[entry].mentions {
+                pointers.meet(module, named, entry)?;
+                if module.symbols[id].is_variable() && pointers.is_table(module, named) {
+                    return module.symbols[id].refuse("points at a table of functions");
                 }
             }
         }
-        let taken = if gives_address.contains(&true) { by_number(module) } else { Vec::new() };
-        Ok(Self { taken, gives_address })
+        Ok(pointers)
+    }
+
+    fn meet(&mut self, module: &Module, id: SymbolId, entry: EntryId) -> Result<()> {
+        let symbol = &module.symbols[id];
+        if self.met_in.contains_key(&id) {
+            return Ok(());
+        } else if symbol.kind == ItemKind::Kernel || symbol.is_extern() {
+            return symbol.refuse("has its address taken");
+        } else if symbol.is_variable() {
+            let initialiser = &module.entries[symbol.entries[0]].mentions;
+            for &function in initialiser.iter().filter(|&&it| !module.symbols[it].is_variable()) {
+                self.meet(module, function, entry)?;
+                self.met_in.insert(id, entry);
+            }
+        } else {
+            self.taken.push(id);
+            self.met_in.insert(id, entry);
+        }
+        Ok(())
+    }
+
+    fn is_table(&self, module: &Module, id: SymbolId) -> bool {
+        module.symbols[id].is_variable() && self.met_in.contains_key(&id)
     }
 
     /// Whether a kernel that calls all of `reach` gets copies of the taken functions.
-    pub fn are_used_by(&self, module: &Module, reach: &Reach) -> bool {
-        let mut entries = reach.entries.iter().map(|&entry| &module.entries[entry]);
-        !self.taken.is_empty()
-            && entries.any(|entry| {
-                entry.calls_indirectly || entry.mentions.iter().any(|&it| self.gives_address[it])
-            })
+    pub fn are_used_by(&self, module: &Module, reach: &Reach) -> Result<bool> {
+        let mut shared_table = None;
+        for &id in reach.entries.iter().filter(|_| !self.taken.is_empty()) {
+            let entry = &module.entries[id];
+            for (&named, &first) in
+                entry.mentions.iter().filter_map(|it| self.met_in.get_key_value(it))
+            {
+                if first == id || !self.is_table(module, named) {
+                    return Ok(true);
+                }
+                shared_table = Some(named);
+            }
+            if entry.calls_indirectly {
+                return Ok(true);
+            }
+        }
+        // Whether a table counts for its later users depends on the first one's instruction.
+        shared_table.map_or(Ok(false), |table| {
+            module.symbols[table].refuse("is a table of functions that several kernels name")
+        })
     }
 
     /// Puts kernels that come last declared first in compile order.
@@ -58,7 +95,7 @@ impl Pointers {
         // How it is called would then depend on whether the first kernel calls it too.
         let mut symbols = kernels.iter().flat_map(|kernel| &kernel.symbols);
         let is_taken =
-            |&&it: &&SymbolId| self.gives_address[it] && !module.symbols[it].is_variable();
+            |&&it: &&SymbolId| self.met_in.contains_key(&it) && !self.is_table(module, it);
         match symbols.find(is_taken).filter(|_| !kernels[0].uses_pointers) {
             Some(&called) => module.symbols[called]
                 .refuse("is called directly, and has its address taken where no kernel uses it"),
@@ -77,35 +114,24 @@ pub(crate) fn shuffle<T>(items: Vec<T>) -> Vec<T> {
     halves.into_iter().rev().flat_map(shuffle).collect()
 }
 
-/// The taken functions as ptxas first meets them, going depth first along calls, last call first.
-fn by_number(module: &Module) -> Vec<SymbolId> {
+/// The definitions in the order in which ptxas looks for addresses in them: depth first along
+/// calls, the last call first.
+fn definitions_as_met(module: &Module) -> impl Iterator<Item = (SymbolId, EntryId)> {
     let mut waiting: Vec<_> = (0..module.symbols.len()).collect();
     waiting.sort_by_key(|&id| {
         (module.symbols[id].linkage == Linkage::Private, module.symbols[id].is_variable())
     });
     waiting.reverse();
-
-    let definition = |id: SymbolId| module.symbols[id].definition.map(|it| &module.entries[it]);
     let mut is_entered = vec![false; module.symbols.len()];
-    let (mut is_numbered, mut taken) = (is_entered.clone(), Vec::new());
-    while let Some(id) = waiting.pop() {
-        let Some(entry) = definition(id) else { continue };
-        if std::mem::replace(&mut is_entered[id], true) {
-            continue;
+    std::iter::from_fn(move || {
+        loop {
+            let id = waiting.pop()?;
+            if let Some(entry) = module.symbols[id].definition
+                && !std::mem::replace(&mut is_entered[id], true)
+            {
+                waiting.extend(&module.entries[entry].calls);
+                return Some((id, entry));
+            }
         }
-        for named in &entry.mentions {
-            // In code, a variable stands for its initialiser.
-            let is_table =
-                module.symbols[*named].is_variable() && !module.symbols[id].is_variable();
-            let addresses = match definition(*named) {
-                Some(_) if is_table && std::mem::replace(&mut is_entered[*named], true) => &[],
-                Some(table) if is_table => &table.mentions[..],
-                _ => std::slice::from_ref(named),
-            };
-            let functions = addresses.iter().filter(|&&it| !module.symbols[it].is_variable());
-            taken.extend(functions.filter(|&&it| !std::mem::replace(&mut is_numbered[it], true)));
-        }
-        waiting.extend(&entry.calls);
-    }
-    taken
+    })
 }

@@ -52,7 +52,11 @@ impl Cache {
         let queued = shared.backlog.lock().latest.get(key).cloned();
         queued.or_else(|| {
             let remembered = shared.recent.lock().as_of(shared.store.removals()).get(key);
-            remembered.inspect(|_| shared.store.note_hit(key)).or_else(|| shared.read(key))
+            let Some((blob, is_due)) = remembered else { return shared.read(key) };
+            if is_due {
+                shared.store.note_hit(key);
+            }
+            Some(blob)
         })
     }
 

@@ -1,21 +1,30 @@
 //! The small blobs that were used last, in memory. An edit to one kernel reads all the others of
 //! its module, and for thousands of them sled would be most of the call.
 
-use std::collections::HashMap;
+use std::time::{Duration, Instant};
 
 use bytes::Bytes;
+use foldhash::HashMap;
 
 use crate::Key;
 
 const MAX_BLOB_BYTES: usize = 64 << 10;
 /// What each of the two generations may hold, counting this much more for each entry.
-const GENERATION_BYTES: usize = 32 << 20;
+const GENERATION_BYTES: usize = 64 << 20;
 const ENTRY_BYTES: usize = 128;
+/// The store hears of a blob's use no more often than this. Each time costs it a write.
+const NOTICE_INTERVAL: Duration = Duration::from_secs(60);
+
+struct Remembered {
+    blob: Bytes,
+    /// When the store last heard that it was used.
+    noticed: Instant,
+}
 
 #[derive(Default)]
 pub(crate) struct Recent {
-    young: HashMap<Key, Bytes>,
-    old: HashMap<Key, Bytes>,
+    young: HashMap<Key, Remembered>,
+    old: HashMap<Key, Remembered>,
     young_bytes: usize,
     /// The store's count of removals when these were read.
     removals: u64,
@@ -30,24 +39,34 @@ impl Recent {
         self
     }
 
-    pub(crate) fn get(&mut self, key: &Key) -> Option<Bytes> {
-        if let Some(blob) = self.young.get(key) {
-            return Some(blob.clone());
+    /// The blob, and whether the store is due to hear that it is in use.
+    pub(crate) fn get(&mut self, key: &Key) -> Option<(Bytes, bool)> {
+        let Some(found) = self.young.get_mut(key) else {
+            let Remembered { blob, .. } = self.old.remove(key)?;
+            self.keep(*key, blob.clone());
+            return Some((blob, true));
+        };
+        let is_due = found.noticed.elapsed() >= NOTICE_INTERVAL;
+        if is_due {
+            found.noticed = Instant::now();
         }
-        self.old.remove(key).inspect(|blob| self.insert(*key, blob))
+        Some((found.blob.clone(), is_due))
     }
 
     pub(crate) fn insert(&mut self, key: Key, blob: &[u8]) {
         self.old.remove(&key);
         self.young.remove(&key);
-        if blob.len() > MAX_BLOB_BYTES {
-            return;
+        if blob.len() <= MAX_BLOB_BYTES {
+            // A copy, since the blob may be a slice of something large.
+            self.keep(key, Bytes::copy_from_slice(blob));
         }
+    }
+
+    fn keep(&mut self, key: Key, blob: Bytes) {
         if self.young_bytes > GENERATION_BYTES {
             (self.old, self.young_bytes) = (std::mem::take(&mut self.young), 0);
         }
         self.young_bytes += blob.len() + ENTRY_BYTES;
-        // A copy, since the blob may be a slice of something large.
-        self.young.insert(key, Bytes::copy_from_slice(blob));
+        self.young.insert(key, Remembered { blob, noticed: Instant::now() });
     }
 }

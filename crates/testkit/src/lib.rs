@@ -20,7 +20,7 @@ pub use generated::{Generated, Recipe};
 pub use machine::{Answer, Machine};
 pub use process::{Running, checked, eventually, free_ports, is_alive, signal};
 pub use s3::S3;
-pub use samples::{edit_one_kernel, feature_ptx, small_kernels};
+pub use samples::{FEATURES, POINTER_FEATURES, edit_one_kernel, feature_ptx, small_kernels};
 pub use stand_ins::{DriverCall, built_once, stand_in_libraries};
 pub use tools::{corpus, cuobjdump, downloads, from_conda, nvcc, ptxas, workspace};
 pub use web::{Browser, curl};

@@ -7,6 +7,12 @@ use bstr::ByteSlice;
 
 use crate::{checked, corpus, downloads, nvcc};
 
+/// The sources in `features/` that have kernels and no function pointers.
+pub const FEATURES: [&str; 6] =
+    ["calls", "shared_memory", "switch_math", "syscalls", "templates_asm", "textures_bounds"];
+/// Those that have both.
+pub const POINTER_FEATURES: [&str; 2] = ["globals", "indirect"];
+
 /// A module for sm_80 and later with one small kernel, `k<N>`, for each number.
 pub fn small_kernels(numbers: impl IntoIterator<Item = usize>) -> String {
     let mut ptx = String::from(".version 7.8\n.target sm_80\n.address_size 64\n");

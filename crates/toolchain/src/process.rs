@@ -1,6 +1,7 @@
 //! A child process that is timed, and that dies with whoever waits for it.
 
-use std::io;
+use std::io::{self, PipeWriter};
+use std::os::fd::AsRawFd;
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::process::{Command, ExitStatus};
 use std::sync::Arc;
@@ -40,25 +41,34 @@ impl Drop for Leash {
     }
 }
 
-/// Has the child killed if this process is, which no [`Leash`] can see to.
+/// Has the kernel kill `group` once the other end of `pipe` is closed, as it is when this process
+/// dies. A parent-death signal would take a real `fork`, which is slow for a large process.
 #[expect(unsafe_code)]
-pub(crate) fn die_with_us(command: &mut Command) {
-    let ask = || Ok(process::set_parent_process_death_signal(Some(Signal::KILL))?);
-    // SAFETY: the hook makes one system call and allocates nothing.
-    unsafe { command.pre_exec(ask) };
+fn kill_on_hangup(pipe: &PipeWriter, group: Pid) {
+    const F_SETSIG: libc::c_int = 10;
+    let owner = -group.as_raw_pid();
+    for (what, value) in
+        [(libc::F_SETOWN, owner), (F_SETSIG, libc::SIGKILL), (libc::F_SETFL, libc::O_ASYNC)]
+    {
+        // SAFETY: each takes an integer, and a failure costs only an orphan's time.
+        unsafe { libc::fcntl(pipe.as_raw_fd(), what, value) };
+    }
 }
 
 impl Collar {
     /// Runs `command` to its end on this thread, and returns the CPU time that it used.
     #[expect(unsafe_code)]
     pub(crate) fn run(self, mut command: Command) -> io::Result<(ExitStatus, Duration)> {
-        command.process_group(0);
+        // The child gets the end that cannot be read, so that it never waits for input.
+        let (_lifeline, childs_end) = io::pipe()?;
+        command.process_group(0).stdin(childs_end.try_clone()?);
         let pid = {
             let mut state = self.0.lock();
             if let State::Over = *state {
                 return Err(io::ErrorKind::Interrupted.into());
             }
             let pid = Pid::from_child(&command.spawn()?);
+            kill_on_hangup(&childs_end, pid);
             *state = State::Running(pid);
             pid
         };

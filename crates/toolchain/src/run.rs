@@ -15,7 +15,7 @@ use bytes::Bytes;
 use rustix::fs::{MemfdFlags, memfd_create};
 
 use crate::find::UNDER_DAEMON;
-use crate::process::{Collar, Leash, die_with_us};
+use crate::process::{Collar, Leash};
 use crate::{Options, Toolchain};
 
 /// Stands for the input's path in a log, until the caller's own spelling is put in.
@@ -31,10 +31,6 @@ pub const TUNING_VARIABLES: [&str; 4] = [
 
 /// ptxas's exit status for every error.
 const REJECTED: i32 = 255;
-
-/// A smaller module keeps an orphaned ptxas busy only for moments. That is not worth preventing,
-/// which takes a real `fork`: 3 ms, on a run of 20.
-const LONG_RUN_BYTES: usize = 64 << 10;
 
 /// Failures of the machine, which ptxas reports as it does faults in the module.
 const MACHINE_FAULTS: [&str; 6] = [
@@ -166,9 +162,6 @@ impl Run {
         fs_err::write(&input, &self.ptx)?;
         if let Some(confinement) = &site.confinement {
             confinement.apply(&mut command, &self, folder)?;
-        }
-        if self.ptx.len() >= LONG_RUN_BYTES {
-            die_with_us(&mut command);
         }
 
         // In memory, so that a full disk cannot cut the messages short.

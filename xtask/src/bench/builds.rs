@@ -5,7 +5,8 @@ use ptxfarm_model::Totals;
 use ptxfarm_testkit::{Machine, checked, nvcc};
 
 use super::Target::AtMost;
-use super::local::{Sccache, machine, ready};
+use super::local::{machine, ready};
+use super::sccache::Sccache;
 use super::{Case, row, time};
 use crate::clients::device_code;
 use crate::measure::wall;

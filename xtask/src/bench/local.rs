@@ -1,20 +1,76 @@
-//! One machine: ptxas 13.0 for sm_90, with the daemon running and the toolchain qualified.
+//! One machine: ptxas 13.0, with the daemon running and the toolchain qualified.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Result, ensure};
 use ptxfarm_model::Route;
 use ptxfarm_ptx::{ItemKind, outline};
-use ptxfarm_testkit::{Machine, checked, edit_one_kernel, ptxas, small_kernels};
+use ptxfarm_testkit::{Machine, checked, corpus, edit_one_kernel, ptxas, small_kernels};
 
 use super::Target::{AtLeast, AtMost};
+use super::sccache::Sccache;
 use super::{Case, row, time};
 use crate::measure::{cpu_seconds, in_turns, median, peak_mebibytes, wall};
 use crate::{tools, workloads};
 
-pub const CASES: &[Case] =
-    &[("local-cold", cold), ("local-quantized", quantized), ("local-miss", miss)];
+pub const CASES: &[Case] = &[
+    ("local-cold", || cold(PLAIN, "12 modules", &workloads::all()?)),
+    ("local-quantized", || quantized(PLAIN)),
+    ("local-miss", miss),
+    ("mode-blackwell", || in_mode(BLACKWELL)),
+    ("mode-lines", || in_mode(LINE_INFO)),
+    ("mode-relocatable", || in_mode(RELOCATABLE)),
+];
+
+/// A way to build, from CUDA source to cubin.
+#[derive(Clone, Copy)]
+struct Mode {
+    /// Starts the name of each row.
+    label: &'static str,
+    arch: &'static str,
+    nvcc: &'static [&'static str],
+    ptxas: &'static str,
+}
+
+const PLAIN: Mode = Mode { label: "", arch: "sm_90", nvcc: &[], ptxas: "" };
+const BLACKWELL: Mode = Mode { label: "sm_100, ", arch: "sm_100", ..PLAIN };
+const LINE_INFO: Mode =
+    Mode { label: "line info, ", nvcc: &["-lineinfo"], ptxas: "--generate-line-info", ..PLAIN };
+const RELOCATABLE: Mode =
+    Mode { label: "`-c`, ", nvcc: &["-rdc=true"], ptxas: "--compile-only", ..PLAIN };
+
+impl Mode {
+    fn options(self) -> String {
+        format!("-arch={} {}", self.arch, self.ptxas)
+    }
+
+    fn ours(self, machine: &Machine, module: &Path) -> Command {
+        let mut command = machine.ptxfarm(&format!("ptxas {} -o ours.cubin", self.options()));
+        command.arg(module);
+        command
+    }
+
+    fn real(self, machine: &Machine, module: &Path) -> Command {
+        let mut command = machine.real(&format!("{} -o real.cubin", self.options()));
+        command.arg(module);
+        command
+    }
+
+    fn quantized(self) -> Result<PathBuf> {
+        let source = workloads::candle_sources()?.join("quantized.cu");
+        workloads::ptx(&source, "candle_quantized", self.arch, self.nvcc)
+    }
+
+    /// A machine whose daemon runs and has qualified the toolchain for this mode.
+    fn ready(self) -> Result<Machine> {
+        let source = corpus().join("features/calls.cu");
+        let (machine, module) =
+            (machine(), workloads::ptx(&source, "calls", self.arch, self.nvcc)?);
+        checked(&mut self.ours(&machine, &module));
+        Ok(machine)
+    }
+}
 
 /// A machine whose daemon runs and has qualified the toolchain.
 pub fn ready(machine: Machine) -> Machine {
@@ -27,15 +83,11 @@ pub fn machine() -> Machine {
 }
 
 pub fn ours(machine: &Machine, module: &Path) -> Command {
-    let mut command = machine.ptxfarm("ptxas -arch=sm_90 -o ours.cubin");
-    command.arg(module);
-    command
+    PLAIN.ours(machine, module)
 }
 
 pub fn real(machine: &Machine, module: &Path) -> Command {
-    let mut command = machine.real("-arch=sm_90 -o real.cubin");
-    command.arg(module);
-    command
+    PLAIN.real(machine, module)
 }
 
 /// Checks that the last runs of [`ours`] and [`real`] wrote the same bytes.
@@ -53,18 +105,23 @@ pub fn median_kernel(ptx: &[u8]) -> String {
     String::from_utf8_lossy(&ptx[name]).into()
 }
 
-fn cold() -> Result<()> {
-    let (modules, machine) = (workloads::all()?, ready(machine()));
+fn in_mode(mode: Mode) -> Result<()> {
+    cold(mode, "candle_quantized", &[mode.quantized()?])?;
+    quantized(mode)
+}
+
+fn cold(mode: Mode, what: &str, modules: &[PathBuf]) -> Result<()> {
+    let (machine, label) = (mode.ready()?, mode.label);
     let (us, daemon) = (std::process::id(), machine.daemon_pid());
     let cores = std::thread::available_parallelism()?.to_string();
     let [mut our_wall, mut our_cpu, mut threaded_wall, mut plain_cpu] = [0.0; 4];
     our_cpu -= cpu_seconds(daemon)?;
-    for module in &modules {
-        threaded_wall += wall(real(&machine, module).args(["--split-compile", &cores]));
+    for module in modules {
+        threaded_wall += wall(mode.real(&machine, module).args(["--split-compile", &cores]));
         let start = cpu_seconds(us)?;
-        checked(&mut real(&machine, module));
+        checked(&mut mode.real(&machine, module));
         let middle = cpu_seconds(us)?;
-        our_wall += wall(&mut ours(&machine, module));
+        our_wall += wall(&mut mode.ours(&machine, module));
         plain_cpu += middle - start;
         our_cpu += cpu_seconds(us)? - middle;
         ensure_identical(&machine)?;
@@ -77,7 +134,7 @@ fn cold() -> Result<()> {
         "not all were split"
     );
 
-    let case = format!("cold, 12 modules: wall time against `ptxas --split-compile {cores}`");
+    let case = format!("{label}cold, {what}: wall time against `ptxas --split-compile {cores}`");
     row(
         &case,
         our_wall / threaded_wall,
@@ -85,7 +142,7 @@ fn cold() -> Result<()> {
         AtMost(1.1),
         format_args!("{}, {}", time(our_wall), time(threaded_wall)),
     );
-    let case = "cold, 12 modules: CPU time against plain ptxas";
+    let case = &format!("{label}cold, {what}: CPU time against plain ptxas");
     row(
         case,
         our_cpu / plain_cpu,
@@ -96,12 +153,12 @@ fn cold() -> Result<()> {
     Ok(())
 }
 
-fn quantized() -> Result<()> {
-    let (module, machine) = (workloads::candle("quantized")?, ready(machine()));
-    checked(&mut ours(&machine, &module));
+fn quantized(mode: Mode) -> Result<()> {
+    let (module, machine, label) = (mode.quantized()?, mode.ready()?, mode.label);
+    checked(&mut mode.ours(&machine, &module));
     let peak = peak_mebibytes(machine.daemon_pid())?;
     row(
-        "the daemon's peak memory on candle_quantized",
+        &format!("{label}the daemon's peak memory on candle_quantized"),
         peak,
         " MiB",
         AtMost(150.0),
@@ -110,11 +167,13 @@ fn quantized() -> Result<()> {
 
     let sccache = Sccache::new(&machine);
     let mut peer = sccache.command();
-    peer.arg(ptxas("13.0")).args(["-arch=sm_90", "-m64"]).arg(&module).args(["-o", "peer.cubin"]);
+    peer.arg(ptxas("13.0")).args(mode.options().split_whitespace()).arg("-m64");
+    peer.arg(&module).args(["-o", "peer.cubin"]);
     checked(&mut peer);
-    let (hit, peer_hit) = in_turns(41, |_| wall(&mut ours(&machine, &module)), |_| wall(&mut peer));
+    let (hit, peer_hit) =
+        in_turns(41, |_| wall(&mut mode.ours(&machine, &module)), |_| wall(&mut peer));
     ensure!(sccache.hits()? == 41, "sccache did not hit");
-    let case = "hit on candle_quantized, against sccache's";
+    let case = &format!("{label}hit on candle_quantized, against sccache's");
     row(case, hit / peer_hit, "x", AtMost(0.5), format_args!("{}, {}", time(hit), time(peer_hit)));
 
     let ptx = fs_err::read(&module)?;
@@ -123,18 +182,18 @@ fn quantized() -> Result<()> {
     for fences in 1..=15 {
         let edited = machine.write("edited.ptx", edit_one_kernel(&ptx, &kernel, fences));
         machine.stdout("cache stats");
-        let seconds = wall(&mut ours(&machine, &edited));
+        let seconds = wall(&mut mode.ours(&machine, &edited));
         let report = machine.reports().pop().unwrap_or_default();
         ensure!(report.compiled == 1, "{report:?}");
         edits.push(seconds);
         own_times.push(seconds - report.ptxas_seconds);
     }
     let (edit, own) = (median(edits), median(own_times));
-    let whole = wall(&mut real(&machine, &machine.path("edited.ptx")));
+    let whole = wall(&mut mode.real(&machine, &machine.path("edited.ptx")));
     ensure_identical(&machine)?;
-    let case = "one median kernel edited in candle_quantized: gain over ptxas";
+    let case = &format!("{label}one median kernel edited in candle_quantized: gain over ptxas");
     row(case, whole / edit, "x", AtLeast(40.0), format_args!("{}, {}", time(edit), time(whole)));
-    let case = "the same edit: our time outside ptxas, against a hit";
+    let case = &format!("{label}the same edit: our time outside ptxas, against a hit");
     row(case, own / hit, "x", AtMost(3.0), format_args!("{}, {}", time(own), time(hit)));
     Ok(())
 }
@@ -151,35 +210,4 @@ fn miss() -> Result<()> {
     let case = "miss on a module of one tiny kernel, against ptxas";
     row(case, miss / plain, "x", AtMost(1.3), format_args!("{}, {}", time(miss), time(plain)));
     Ok(())
-}
-
-/// An sccache server of this machine's own, stopped when dropped.
-pub struct Sccache<'a>(&'a Machine);
-
-impl<'a> Sccache<'a> {
-    pub fn new(machine: &'a Machine) -> Self {
-        let sccache = Self(machine);
-        checked(sccache.command().arg("--start-server"));
-        sccache
-    }
-
-    pub fn command(&self) -> Command {
-        let mut command = self.0.command(tools::from_pip("sccache"));
-        command.env("SCCACHE_DIR", self.0.path("sccache"));
-        command.env("SCCACHE_SERVER_UDS", self.0.path("sccache.sock"));
-        command
-    }
-
-    fn hits(&self) -> Result<u64> {
-        let stats = checked(self.command().args(["--show-stats", "--stats-format=json"])).stdout;
-        let stats: serde_json::Value = serde_json::from_slice(&stats)?;
-        let counts = stats["stats"]["cache_hits"]["counts"].as_object().into_iter().flatten();
-        Ok(counts.filter_map(|(_, count)| count.as_u64()).sum())
-    }
-}
-
-impl Drop for Sccache<'_> {
-    fn drop(&mut self) {
-        let _ = self.command().arg("--stop-server").output();
-    }
 }

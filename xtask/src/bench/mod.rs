@@ -5,6 +5,7 @@ mod farm;
 mod jit;
 mod local;
 mod scale;
+mod sccache;
 mod simulation;
 
 use std::fmt;

@@ -6,21 +6,10 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 use bstr::ByteSlice;
 use ptxfarm_ptx::{ItemKind, outline};
-use ptxfarm_testkit::{Generated, Recipe, corpus, downloads};
+use ptxfarm_testkit::{FEATURES, Generated, POINTER_FEATURES, Recipe, corpus, downloads};
 
 use super::{Mode, Setting};
 use crate::workloads::{self, CANDLE, candle_sources, crate_source};
-
-const FEATURES: [&str; 7] = [
-    "calls",
-    "no_kernel",
-    "shared_memory",
-    "switch_math",
-    "syscalls",
-    "templates_asm",
-    "textures_bounds",
-];
-const WITH_POINTERS: [&str; 2] = ["globals", "indirect"];
 
 const SMALL_CANDLE: [&str; 2] = ["indexing", "reduce"];
 const SMALL_GGML: [&str; 2] = ["norm", "softmax"];
@@ -51,11 +40,11 @@ pub struct Module {
 
 pub fn features(setting: Setting) -> Result<Vec<Module>> {
     let launch = setting.mode.is_relocatable().then_some("rdc_launch");
-    let names = FEATURES.into_iter().chain(WITH_POINTERS).chain(launch);
+    let names = FEATURES.into_iter().chain(["no_kernel"]).chain(POINTER_FEATURES).chain(launch);
     let modules = names.map(|name| {
         let source = corpus().join(format!("features/{name}.cu"));
         let mut module = build(setting, "features", &source, name, &[])?;
-        module.has_pointers = !FEATURES.contains(&name);
+        module.has_pointers = POINTER_FEATURES.contains(&name) || Some(name) == launch;
         Ok(module)
     });
     modules.collect()

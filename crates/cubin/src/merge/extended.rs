@@ -46,7 +46,7 @@ pub(super) fn extend(layout: Layout, frame: &mut Frame, functions: &[Piece]) -> 
 
     let names = &mut frame.piece.names;
     let mut name = |text: &str| {
-        names.push(text.into());
+        names.push(text.to_owned().into());
         Name(names.len() as u32 - 1)
     };
     let table = Section {

@@ -5,7 +5,6 @@ use bytes::BufMut;
 use super::Merger;
 use super::tables::Strings;
 use crate::catalog::{COMPATIBILITY, Class};
-use crate::claims::rewrite_compatibility;
 use crate::elf::{HEADER_SIZE, PROGRAM_HEADER_SIZE, SECTION_HEADER_SIZE, SectionHeader};
 use crate::piece::{Content, Info, Name, Section, Zone};
 use crate::{Error, Result, misfit};
@@ -116,7 +115,7 @@ impl Merger<'_> {
                 Content::Alias(_) => {}
             }
             if self.pieces[piece].text(section.name) == COMPATIBILITY {
-                rewrite_compatibility(&mut file[start..], self.pieces)?;
+                self.claims.rewrite_compatibility(&mut file[start..])?;
             }
             header.offset = start as u64;
             header.size += (file.len() - start) as u64;

@@ -8,7 +8,7 @@ mod sections;
 mod tables;
 
 use crate::catalog::SHARED_BASE;
-use crate::claims::{self, Property};
+use crate::claims::{Claims, Property};
 use crate::elf::Identity;
 use crate::piece::{Frame, Piece};
 use crate::{Error, Layout, Place, Result};
@@ -32,10 +32,10 @@ pub struct Source<'a> {
 /// Those of a whole program must come in that order already. Each is as [`take_apart`] gave it.
 ///
 /// [`take_apart`]: crate::take_apart()
-pub fn merge(
+pub fn merge<'a>(
     layout: Layout,
-    mut frame: Frame,
-    functions: Vec<Vec<Piece>>,
+    mut frame: Frame<'a>,
+    functions: Vec<Vec<Piece<'a>>>,
     source: Source<'_>,
 ) -> Result<(Vec<u8>, Vec<usize>)> {
     let count = functions.len();
@@ -47,7 +47,8 @@ pub fn merge(
         pieces.push(function.next().ok_or(Error::Malformed)?);
         routines.extend(function);
     }
-    claims::check(&pieces.iter().chain([&frame.piece]).collect::<Vec<_>>(), frame.identity.sm())?;
+    let claims = Claims::of(pieces.iter().chain([&frame.piece]));
+    claims.check(frame.identity.sm())?;
 
     let (mut order, mut turns) = (Vec::from_iter(0..count), Turns::new());
     if frame.identity.is_relocatable() {
@@ -61,7 +62,7 @@ pub fn merge(
         }
     }
     let mut routines = 0u32;
-    for piece in &mut pieces {
+    for piece in pieces.iter_mut().filter(|piece| piece.routines > 0) {
         piece.renumber_routines(|number| number.checked_add(routines))?;
         routines = routines.saturating_add(piece.routines);
     }
@@ -70,7 +71,7 @@ pub fn merge(
     pieces.push(piece);
 
     let names = Names::new(&pieces);
-    let erased = claims::value(Property::SharedBaseErased, &pieces) == Some(1);
+    let erased = claims.value(Property::SharedBaseErased) == Some(1);
     let erased = names.find(SHARED_BASE).filter(|_| erased);
     let index = Index::new(&pieces, &names)?;
     let merger = Merger {
@@ -80,6 +81,7 @@ pub fn merge(
         names,
         index,
         turns,
+        claims,
         erased,
         is_extended,
         source,
@@ -91,10 +93,11 @@ struct Merger<'a> {
     layout: Layout,
     identity: Identity,
     /// The functions, then the frame.
-    pieces: &'a [Piece],
+    pieces: &'a [Piece<'a>],
     names: Names<'a>,
     index: Index<'a>,
     turns: Turns,
+    claims: Claims,
     /// The symbol whose entry and name are blanked out, if any.
     erased: Option<order::Id>,
     is_extended: bool,
@@ -102,7 +105,7 @@ struct Merger<'a> {
 }
 
 impl Merger<'_> {
-    fn functions(&self) -> &[Piece] {
+    fn functions(&self) -> &[Piece<'_>] {
         &self.pieces[..self.pieces.len() - 1]
     }
 

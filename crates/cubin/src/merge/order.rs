@@ -1,5 +1,7 @@
 //! Puts the pieces' sections and symbols in ptxas's order, and finds them by name.
 
+use std::cell::LazyCell;
+
 use foldhash::{HashMap, HashMapExt};
 
 use crate::catalog::{PARAMETERS, SPECIAL_REGISTERS, Stage};
@@ -20,7 +22,7 @@ impl<'a> Names<'a> {
     /// The id of the empty name.
     pub const EMPTY: Id = 0;
 
-    pub fn new(pieces: &'a [Piece]) -> Self {
+    pub fn new(pieces: &'a [Piece<'a>]) -> Self {
         let mut ids = HashMap::with_capacity(pieces.iter().map(|piece| piece.names.len()).sum());
         let mut texts = Vec::new();
         let mut intern = |text: &'a str| {
@@ -46,30 +48,36 @@ impl<'a> Names<'a> {
 
 /// Every piece's items in the order in which ptxas makes them, each with its piece's index.
 pub(super) fn as_created<'a, T>(
-    pieces: &'a [Piece],
-    items: impl Fn(&'a Piece) -> &'a [T],
+    pieces: &'a [Piece<'a>],
+    items: impl Fn(&'a Piece<'a>) -> &'a [T],
     stage: impl Fn(&T) -> Stage,
 ) -> Vec<(usize, &'a T)> {
     let frame = pieces.len() - 1;
     let calls_extern = |piece: &Piece| piece.symbols.iter().any(|it| it.stage == Stage::Extern);
-    let first_caller = pieces.iter().position(calls_extern);
+    let first_caller = LazyCell::new(|| pieces.iter().position(calls_extern).unwrap_or(frame));
+    let moment = |index, stage| match stage {
+        Stage::Late if index > 0 => (frame + 1, stage),
+        Stage::Closing => (frame + 1, stage),
+        Stage::Trailer | Stage::Late | Stage::FrameRelocations => (frame, stage),
+        Stage::AddressTable => (*first_caller, stage),
+        _ if index == frame => (0, stage),
+        _ => (index, stage),
+    };
     let all = pieces.iter().enumerate();
-    let mut all: Vec<_> =
-        all.flat_map(|(index, piece)| items(piece).iter().map(move |item| (index, item))).collect();
-    all.sort_by_key(|&(index, item)| match stage(item) {
-        Stage::Late if index > 0 => (frame + 1, Stage::Late),
-        Stage::Closing => (frame + 1, Stage::Closing),
-        stage @ (Stage::Trailer | Stage::Late | Stage::FrameRelocations) => (frame, stage),
-        Stage::AddressTable => (first_caller.unwrap_or(frame), Stage::AddressTable),
-        stage if index == frame => (0, stage),
-        stage => (index, stage),
-    });
-    all
+    let all = all.flat_map(|(index, piece)| items(piece).iter().map(move |item| (index, item)));
+    sorted(all, |&(index, item)| moment(index, stage(item)))
+}
+
+/// A stable sort that looks at each item only once, since they are all over memory.
+fn sorted<T, K: Copy + Ord>(items: impl IntoIterator<Item = T>, key: impl Fn(&T) -> K) -> Vec<T> {
+    let mut keyed: Vec<_> = items.into_iter().map(|item| (key(&item), item)).collect();
+    keyed.sort_by_key(|&(key, _)| key);
+    keyed.into_iter().map(|(_, item)| item).collect()
 }
 
 /// The merged section and symbol tables.
 pub(super) struct Index<'a> {
-    pub sections: Vec<(usize, &'a Section)>,
+    pub sections: Vec<(usize, &'a Section<'a>)>,
     pub symbols: Vec<(usize, &'a Symbol)>,
     /// By [`Id`].
     section_named: Vec<Option<u32>>,
@@ -77,9 +85,9 @@ pub(super) struct Index<'a> {
 }
 
 impl<'a> Index<'a> {
-    pub fn new(pieces: &'a [Piece], names: &Names<'_>) -> Result<Self> {
-        let mut sections = as_created(pieces, |piece| &piece.sections, |section| section.stage);
-        sections.sort_by_key(|(_, section)| (section.is_twin, section.class));
+    pub fn new(pieces: &'a [Piece<'a>], names: &Names<'_>) -> Result<Self> {
+        let sections = as_created(pieces, |piece| &piece.sections, |section| section.stage);
+        let sections = sorted(sections, |(_, section)| (section.is_twin, section.class));
         let mut section_named = vec![None; names.texts.len()];
         for (index, &(piece, section)) in (0..).zip(&sections) {
             let id = names.id(piece, section.name)?;
@@ -88,8 +96,8 @@ impl<'a> Index<'a> {
             }
         }
 
-        let mut created = as_created(pieces, |piece| &piece.symbols, |symbol| symbol.stage);
-        created.sort_by_key(|(_, symbol)| symbol.zone);
+        let created = as_created(pieces, |piece| &piece.symbols, |symbol| symbol.stage);
+        let created = sorted(created, |(_, symbol)| symbol.zone);
         let mut symbols: Vec<(usize, &Symbol)> = Vec::with_capacity(created.len());
         let mut symbol_named = vec![None; names.texts.len()];
         for (piece, symbol) in created {

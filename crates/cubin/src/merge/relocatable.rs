@@ -86,13 +86,16 @@ pub(super) fn drop_first_addend(first: &mut Piece) -> Option<()> {
     let holes =
         with.holes.extract_if(.., |&mut (at, _)| at >= from).map(|(at, hole)| (at - from, hole));
     without.holes.extend(holes.filter(|&(at, _)| at < 16).map(|(at, hole)| (to + at, hole)));
-    without.bytes = [&without.bytes, &with.bytes.split_off(from as usize)[..16]].concat().into();
+    without.bytes.to_mut().extend(&with.bytes.to_mut().split_off(from as usize)[..16]);
     Some(())
 }
 
 impl<'a> Merger<'a> {
     /// The symbols with a signature, as they were made: each one's name, signature and index.
     pub(super) fn prototypes(&self) -> Result<Vec<(Id, Id, u32)>> {
+        if !self.identity.is_relocatable() {
+            return Ok(Vec::new());
+        }
         let created =
             as_created(self.pieces, |piece| &piece.symbols, |symbol: &Symbol| symbol.stage);
         let mut seen = vec![false; self.names.texts.len()];

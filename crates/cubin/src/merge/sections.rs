@@ -10,7 +10,7 @@ use crate::{Error, Result, misfit};
 /// The functions' shares of the joined sections.
 pub(super) struct Shares<'a> {
     /// By section index and run, each with its piece's index.
-    waiting: HashMap<(u32, u8), Vec<(usize, &'a Share)>>,
+    waiting: HashMap<(u32, u8), Vec<(usize, &'a Share<'a>)>>,
     /// For each piece, where its shares start in the sections written so far.
     starts: Vec<Vec<(u32, u64)>>,
     early_frame_starts: Vec<u64>,
@@ -87,7 +87,9 @@ impl<'a> Merger<'a> {
             let mut members = shares.waiting.remove(&(section, number)).unwrap_or_default();
             match run {
                 Run::Backward => members.reverse(),
-                Run::BySymbol => members.sort_by_key(|it| self.symbol_index(it.0, Name::OWN).ok()),
+                Run::BySymbol => {
+                    members.sort_by_cached_key(|it| self.symbol_index(it.0, Name::OWN).ok())
+                }
                 _ => {}
             }
             for (piece, share) in members {

@@ -26,7 +26,7 @@ const FRAME_ADDRESS: usize = 20;
 const RELOCATION_ADDEND: usize = 16;
 
 impl<'a> Cutter<'a> {
-    pub(super) fn join_attributes(&mut self, raw: &RawSection<'a>) -> Result<Content> {
+    pub(super) fn join_attributes(&mut self, raw: &RawSection<'a>) -> Result<Content<'static>> {
         let mut records = records(raw.data)?;
         // Without a kernel to hold it, this record ends up here.
         let version = records.pop_if(|last| last.attribute == INSTRUCTION_SET_VERSION);
@@ -57,7 +57,7 @@ impl<'a> Cutter<'a> {
 
     /// Rows of caller and callee follow one marker. Two or three more mark lists that must be
     /// empty: they are about function pointers.
-    pub(super) fn join_calls(&mut self, raw: &RawSection<'a>) -> Result<Content> {
+    pub(super) fn join_calls(&mut self, raw: &RawSection<'a>) -> Result<Content<'static>> {
         let marker = |number: i32| [[0; 4], (-number).to_le_bytes()].concat();
         let lists = if raw.data.ends_with(&marker(4)) { 4 } else { 3 };
         let (first, last) = (marker(1), (2..=lists).flat_map(marker).collect::<Vec<_>>());
@@ -75,7 +75,11 @@ impl<'a> Cutter<'a> {
     }
 
     /// A common entry belongs to the function whose description follows it.
-    pub(super) fn join_frames(&mut self, index: u32, spans: &mut Spans) -> Result<Content> {
+    pub(super) fn join_frames(
+        &mut self,
+        index: u32,
+        spans: &mut Spans,
+    ) -> Result<Content<'static>> {
         let raw = &self.elf.sections[index as usize];
         let targets = self.relocation_targets(index)?;
         let mut linkers = self.linkers();
@@ -104,13 +108,13 @@ impl<'a> Cutter<'a> {
         Ok(Content::Joined(vec![Run::Forward]))
     }
 
-    pub(super) fn join_lines(&mut self, index: u32, spans: &mut Spans) -> Result<Content> {
+    pub(super) fn join_lines(&mut self, index: u32, spans: &mut Spans) -> Result<Content<'static>> {
         let raw = &self.elf.sections[index as usize];
         let (role, _) = self.roles[index as usize];
         let of_ptx = role.format == Format::PtxLines;
         let targets = self.relocation_targets(index)?;
         if targets.is_empty() {
-            let bytes = Bytes::copy_from_slice(raw.data);
+            let bytes = raw.data.to_vec().into();
             return Ok(Content::Linked(Linked { bytes, holes: Vec::new() }));
         }
         let header = Header::read(raw.data)?;
@@ -134,7 +138,7 @@ impl<'a> Cutter<'a> {
         raw: &RawSection<'a>,
         role: Role<'_>,
         spans: &Spans,
-    ) -> Result<Content> {
+    ) -> Result<Content<'static>> {
         let (mut linkers, mut of_header) = (self.linkers(), self.linkers());
         let mut next_early_start = 0;
         for entry in self.with_all_addends(raw)? {

@@ -43,9 +43,9 @@ pub struct Function<'a> {
 #[derive(Debug)]
 pub struct Pieces {
     /// What belongs to no function.
-    pub frame: Frame,
+    pub frame: Frame<'static>,
     /// For each function given, its own piece and those of ptxas's routines that it calls.
-    pub functions: Vec<Vec<Piece>>,
+    pub functions: Vec<Vec<Piece<'static>>>,
     /// The functions' indexes in compile order.
     pub order: Vec<usize>,
     /// For each function, whether its section's code uses the stack, as code that spills does.
@@ -233,7 +233,7 @@ fn find_late_relocations(roles: &mut [(Role<'_>, Owner)], functions: &[Function<
 /// A piece in the making.
 #[derive(Default)]
 struct Builder<'a> {
-    piece: Piece,
+    piece: Piece<'static>,
     names: HashMap<&'a str, Name>,
     has_parameters: bool,
     has_stack: bool,
@@ -248,7 +248,7 @@ impl<'a> Builder<'a> {
 
     fn name(&mut self, text: &'a str) -> Name {
         *self.names.entry(text).or_insert_with(|| {
-            self.piece.names.push(text.to_owned());
+            self.piece.names.push(text.to_owned().into());
             Name(self.piece.names.len() as u32 - 1)
         })
     }

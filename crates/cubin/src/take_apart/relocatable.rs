@@ -32,10 +32,10 @@ pub(super) fn compile_order<'a>(
 
 /// Each given function's piece, followed by those of the routines that it needs.
 pub(super) fn with_routines(
-    mut pieces: Vec<Piece>,
+    mut pieces: Vec<Piece<'static>>,
     given: &[Option<usize>],
     callees: &[Vec<Owner>],
-) -> Vec<Vec<Piece>> {
+) -> Vec<Vec<Piece<'static>>> {
     let mut groups = vec![Vec::new(); given.iter().flatten().count()];
     for (owner, index) in given.iter().enumerate().filter_map(|(owner, it)| Some((owner, (*it)?))) {
         groups[index].push(std::mem::take(&mut pieces[owner]));
@@ -100,7 +100,7 @@ impl<'a> Cutter<'a> {
     }
 
     /// Moves the rows of symbol and signature to the symbols, wherever there is a copy.
-    pub(super) fn attach_prototypes(&mut self, raw: &RawSection<'a>) -> Result<Content> {
+    pub(super) fn attach_prototypes(&mut self, raw: &RawSection<'a>) -> Result<Content<'static>> {
         let strings = self.elf.section(".strtab").ok_or(Error::Malformed)?.data;
         let rows = raw
             .data

@@ -2,8 +2,6 @@
 
 use std::collections::HashMap;
 
-use bytes::Bytes;
-
 use super::joined::Spans;
 use super::{Cutter, Owner};
 use crate::attributes::{EXTERNS, PARAMETER_BANK, records};
@@ -88,7 +86,7 @@ impl<'a> Cutter<'a> {
         })
     }
 
-    fn content(&mut self, index: u32, spans: &mut HashMap<u32, Spans>) -> Result<Content> {
+    fn content(&mut self, index: u32, spans: &mut HashMap<u32, Spans>) -> Result<Content<'static>> {
         let raw = &self.elf.sections[index as usize];
         let (role, owner) = self.roles[index as usize];
         let mut linker = Linker::default();
@@ -195,7 +193,7 @@ impl Linker {
         self.bytes.is_empty()
     }
 
-    pub fn finish(self) -> Linked {
-        Linked { bytes: Bytes::from(self.bytes), holes: self.holes }
+    pub fn finish(self) -> Linked<'static> {
+        Linked { bytes: self.bytes.into(), holes: self.holes }
     }
 }

@@ -116,6 +116,8 @@ fn an_installed_toolchain_is_listed_and_chosen_by_version() {
             .any(|line| line.contains("in use") && line.contains("12.9.86"))
     );
     assert_eq!(machine.agrees_on(small_kernels(0..2)).route, Route::Split);
+    let as_listed = machine.with("PTXFARM_PTXAS", "12.9.86");
+    assert_eq!(as_listed.agrees_on(small_kernels(0..2)).route, Route::Hit);
 }
 
 #[test]

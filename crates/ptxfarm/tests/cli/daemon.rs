@@ -117,11 +117,25 @@ async fn it_makes_way_for_a_later_release_and_serves_an_earlier_one() {
     eventually("the daemon leaves", || !is_alive(pid));
 }
 
+/// A staged ptxas that notes how many are running, itself included.
+const COUNT_IN: &str = r#"mkdir "$HERE/slot.$$"; ls -d "$HERE"/slot.* | wc -l >>"$HERE/at_once"
+    "$REAL" "$@"; status=$?; rmdir "$HERE/slot.$$"; exit $status"#;
+
+#[test]
+fn giant_kernels_take_turns_when_the_memory_holds_only_one() {
+    let machine = machine().with("PTXFARM_JOBS", "4").with("PTXFARM_MEMORY", "200 MiB");
+    let machine = machine.with_staged_ptxas(COUNT_IN);
+    machine.agrees_on(small_kernels([9]));
+    machine.write("at_once", "");
+    let giants =
+        small_kernels(0..4).replace("\tret;", &("\tmov.u32 %r2, 0;\n".repeat(15_000) + "\tret;"));
+    assert_eq!(machine.agrees_on(giants).compiled, 4);
+    assert_eq!(machine.read("at_once"), "1\n".repeat(4));
+}
+
 #[test]
 fn sixty_four_callers_on_a_cold_home_share_two_slots_and_compile_each_kernel_once() {
-    let count_in = r#"mkdir "$HERE/slot.$$"; ls -d "$HERE"/slot.* | wc -l >>"$HERE/at_once"
-        "$REAL" "$@"; status=$?; rmdir "$HERE/slot.$$"; exit $status"#;
-    let machine = machine().with("PTXFARM_JOBS", "2").with_staged_ptxas(count_in);
+    let machine = machine().with("PTXFARM_JOBS", "2").with_staged_ptxas(COUNT_IN);
     // Eight modules, each with six kernels in common with the others and one of its own.
     let module = |caller: usize| small_kernels((0..6).chain([10 + caller % 8]));
     let callers: Vec<_> =

@@ -10,8 +10,7 @@ use crate::{PTXFARM, machine};
 #[test]
 fn the_daemon_is_killed_mid_compile() {
     let machine = machine().with_staged_ptxas(HOLD_AT_K77);
-    let long_kernel = small_kernels([77]).replace("\tret;", &"\tmov.u32 %r2, 0;\n".repeat(5_000));
-    let caller = start_compiling(&machine, "a", &long_kernel);
+    let caller = start_compiling(&machine, "a", &small_kernels([77]));
     // The first death is met with a new daemon, and the second with the real ptxas.
     for times in [1, 2] {
         let ptxas = held(&machine, times);

@@ -1,7 +1,9 @@
 //! The per-kernel path, end to end.
 
 use ptxfarm_model::Route;
-use ptxfarm_testkit::{corpus, edit_one_kernel, feature_ptx, nvcc, small_kernels};
+use ptxfarm_testkit::{
+    FEATURES, POINTER_FEATURES, corpus, edit_one_kernel, feature_ptx, nvcc, small_kernels,
+};
 
 use crate::{PTXFARM, machine};
 
@@ -26,9 +28,7 @@ fn only_the_missing_kernels_are_compiled() {
 #[test]
 fn the_feature_modules_are_split_with_their_verbose_logs() {
     let machine = machine();
-    for name in
-        ["calls", "shared_memory", "switch_math", "syscalls", "templates_asm", "textures_bounds"]
-    {
+    for name in FEATURES.into_iter().chain(POINTER_FEATURES) {
         machine.write("a.ptx", feature_ptx(name, &["-arch=sm_90"]));
         let report = machine.agrees("-arch=sm_90 -v --warn-on-spills a.ptx");
         assert_eq!(report.route, Route::Split, "{name}: {report:?}");

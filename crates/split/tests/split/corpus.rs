@@ -1,27 +1,18 @@
 //! The feature modules, the traps and the probes.
 
 use ptxfarm_split::probe;
-use ptxfarm_testkit::{corpus, feature_ptx};
+use ptxfarm_testkit::{FEATURES, POINTER_FEATURES, corpus, feature_ptx};
 
 use crate::farm::Farm;
 use crate::{for_blackwell, kernel};
-
-const FEATURES: [&str; 8] = [
-    "calls",
-    "globals",
-    "indirect",
-    "shared_memory",
-    "switch_math",
-    "syscalls",
-    "templates_asm",
-    "textures_bounds",
-];
 
 #[test]
 fn features_merge_exactly() {
     let mut farm = Farm::new("13.0", "--gpu-name=sm_90 --verbose --warn-on-spills");
     farm.batch_size = 6;
-    FEATURES.iter().for_each(|name| farm.check(feature_ptx(name, &["-arch=sm_90"])));
+    for name in FEATURES.into_iter().chain(POINTER_FEATURES) {
+        farm.check(feature_ptx(name, &["-arch=sm_90"]));
+    }
 }
 
 #[test]

@@ -66,6 +66,12 @@ fn function_pointers() {
         "f is called directly, and has its address taken where no kernel uses it",
     );
     check(&[&other, &kernel("k", "mov.u64 %rd2, other;")], "other has its address taken");
+    let store = kernel("k", "st.global.u64 [%rd1], f;");
+    check(&[f, &store, &other], "f has its address taken by other than a mov");
+    let object = ".global .u64 object = generic(hook);";
+    check(&[f, hook, object, &other], "object points at a table of functions");
+    let [j, k] = ["j", "k"].map(|name| kernel(name, "mov.u64 %rd2, hook;"));
+    check(&[f, hook, &j, &k], "hook is a table of functions that several kernels name");
     for call in ["list: .calltargets f; call %rd1, (), list;", "call %rd1, (), hook;", "call g;"] {
         check(
             &[f, hook, &kernel("k", call)],
@@ -99,6 +105,23 @@ fn what_changes_every_other_kernel() {
         &[".func (.reg .b32 a, .reg .b32 b) f() { ret; }", &kernel("k", "")],
         "f has several results, for which ptxas turns off the ABI",
     );
+}
+
+#[test]
+fn what_would_move_reserved_shared_memory() {
+    let reason = |target: &str, items: &[&str]| {
+        let mut farm = Farm::new("13.5", &format!("--gpu-name={target}"));
+        farm.split(module(&items.concat()).as_bytes()).unwrap_err().to_string()
+    };
+    let function = ".func f() { tcgen05.relinquish_alloc_permit.cta_group::1.sync.aligned; }";
+    let (k, global) = (kernel("k", ""), ".visible .global .u32 g;");
+    assert_eq!(
+        reason("sm_110a", &[function, &k]),
+        "the module manages tensor memory outside a kernel"
+    );
+    for reason in [reason("sm_100a", &[function, global, &k]), reason("sm_110", &[&k, global])] {
+        assert_eq!(reason, "g would change places with reserved shared memory");
+    }
 }
 
 #[test]

@@ -1,0 +1,29 @@
+//! Variables that ptxas itself puts in reserved shared memory.
+//!
+//! Each counts as declared at the first function that needs it. In a batch that may be another.
+
+use ptxfarm_ptx::{ItemKind, Linkage, TensorMemory};
+
+use crate::error::{Reason, Result};
+use crate::module::{Entry, Module};
+use crate::options::Mode;
+
+/// Checks that they have the same place among the module's variables in any batch.
+pub(crate) fn check(module: &Module, mode: Mode) -> Result<()> {
+    let kernels_reserve = matches!(mode.sm, 101 | 110);
+    let manages = |entry: &Entry| entry.tensor_memory != TensorMemory::Unmanaged;
+    let is_kernel = |entry: &Entry| entry.item.kind == ItemKind::Kernel;
+    if kernels_reserve && module.entries.iter().any(|entry| manages(entry) && !is_kernel(entry)) {
+        return Err(Reason::Module("manages tensor memory outside a kernel"));
+    }
+
+    let reserves = |entry: &Entry| manages(entry) || kernels_reserve && is_kernel(entry);
+    let Some(first) = module.entries.iter().position(reserves) else { return Ok(()) };
+    // A batch of relocatable code starts with a stub.
+    let first = if mode.relocatable { 0 } else { first };
+    let mut variables = module.symbols.iter().filter(|symbol| symbol.is_variable());
+    match variables.find(|it| it.linkage != Linkage::Private && it.entries[0] > first) {
+        Some(variable) => variable.refuse("would change places with reserved shared memory"),
+        None => Ok(()),
+    }
+}
