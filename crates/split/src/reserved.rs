@@ -7,6 +7,7 @@ use ptxfarm_ptx::{ItemKind, Linkage, TensorMemory};
 use crate::error::{Reason, Result};
 use crate::module::{Entry, Module};
 use crate::options::Mode;
+use crate::stubs::declares_stub;
 
 /// Checks that they have the same place among the module's variables in any batch.
 pub(crate) fn check(module: &Module, mode: Mode) -> Result<()> {
@@ -18,9 +19,10 @@ pub(crate) fn check(module: &Module, mode: Mode) -> Result<()> {
     }
 
     let reserves = |entry: &Entry| manages(entry) || kernels_reserve && is_kernel(entry);
-    let Some(first) = module.entries.iter().position(reserves) else { return Ok(()) };
-    // A batch of relocatable code starts with a stub.
-    let first = if mode.relocatable { 0 } else { first };
+    let mut entries = (0..module.entries.len()).filter(|&entry| !declares_stub(module, entry));
+    let Some(first) = entries.find(|&entry| reserves(&module.entries[entry])) else {
+        return Ok(());
+    };
     let mut variables = module.symbols.iter().filter(|symbol| symbol.is_variable());
     match variables.find(|it| it.linkage != Linkage::Private && it.entries[0] > first) {
         Some(variable) => variable.refuse("would change places with reserved shared memory"),

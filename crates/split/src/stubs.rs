@@ -66,11 +66,12 @@ impl Plan {
         if self.mode.relocatable {
             // It is declared first, and so compiled last.
             let kind = if wanted.has_kernel { VISIBLE_KERNEL } else { VISIBLE_FUNCTION };
-            let first =
-                self.write_stub(&format!("{STUB_PREFIX}_last"), Stub { kind, ..stub }) + "\n";
+            let name = format!("{STUB_PREFIX}_last");
+            let last = self.limiting_stubs(roots, has_residue)
+                + &self.write_stub(&name, Stub { kind, ..stub });
             return Stubs {
-                first,
-                last: self.limiting_stubs(roots, has_residue),
+                first: format!("{kind} {name}();\n"),
+                last: last + "\n",
                 ..Stubs::default()
             };
         }

@@ -40,11 +40,11 @@ pub struct Module {
 
 pub fn features(setting: Setting) -> Result<Vec<Module>> {
     let launch = setting.mode.is_relocatable().then_some("rdc_launch");
-    let names = FEATURES.into_iter().chain(["no_kernel"]).chain(POINTER_FEATURES).chain(launch);
+    let names = FEATURES.into_iter().chain(POINTER_FEATURES).chain(["no_kernel"]).chain(launch);
     let modules = names.map(|name| {
         let source = corpus().join(format!("features/{name}.cu"));
         let mut module = build(setting, "features", &source, name, &[])?;
-        module.has_pointers = POINTER_FEATURES.contains(&name) || Some(name) == launch;
+        module.has_pointers = !FEATURES.contains(&name);
         Ok(module)
     });
     modules.collect()

@@ -8,8 +8,9 @@ use super::order::{Id, as_created};
 use super::tables::Strings;
 use super::{Merger, Source};
 use crate::calls::{self, Turn, users};
+use crate::catalog::ROUTINE_FUNCTION;
 use crate::piece::{Call, Content, Name, Piece, Shared, Symbol};
-use crate::{Error, Result, misfit};
+use crate::{Error, Result, misfit, unfamiliar};
 
 /// By name, for the functions, routines and externs.
 pub(super) type Turns = HashMap<String, Turn>;
@@ -92,7 +93,7 @@ pub(super) fn drop_first_addend(first: &mut Piece) -> Option<()> {
 
 impl<'a> Merger<'a> {
     /// The symbols with a signature, as they were made: each one's name, signature and index.
-    pub(super) fn prototypes(&self) -> Result<Vec<(Id, Id, u32)>> {
+    fn prototypes(&self) -> Result<Vec<(Id, Id, u32)>> {
         if !self.identity.is_relocatable() {
             return Ok(Vec::new());
         }
@@ -112,6 +113,27 @@ impl<'a> Merger<'a> {
             }
         }
         Ok(prototypes)
+    }
+
+    /// The signatures in the order in which they enter `.strtab`, some more than once.
+    pub(super) fn signatures(&self) -> Result<Vec<Id>> {
+        let mut prototypes = self.prototypes()?;
+        if !self.has_tidy_strings() {
+            prototypes.sort_by_key(|&(name, ..)| self.turns.get(self.names.texts[name]));
+        }
+        let is_late = |&(name, ..): &(Id, Id, u32)| {
+            self.layout.signatures_last && self.names.texts[name].starts_with(ROUTINE_FUNCTION)
+        };
+        let (late, early): (Vec<_>, Vec<_>) = prototypes.into_iter().partition(is_late);
+        let mut signatures: Vec<_> = early.into_iter().map(|(_, signature, _)| signature).collect();
+        // Routines come in the order of ptxas's library there, which is not known.
+        let new = late.into_iter().map(|(_, signature, _)| signature);
+        let new: BTreeSet<_> = new.filter(|signature| !signatures.contains(signature)).collect();
+        if new.len() > 1 {
+            return unfamiliar("set of weak routines");
+        }
+        signatures.extend(new);
+        Ok(signatures)
     }
 
     pub(super) fn write_prototypes(&self, names: &Strings, to: &mut Vec<u8>) -> Result<()> {

@@ -30,21 +30,15 @@ impl Merger<'_> {
     }
 
     pub(super) fn symbol_names(&self) -> Result<Strings> {
-        let mut prototypes = self.prototypes()?;
-        let is_tidy = self.has_tidy_strings();
-        if !is_tidy {
-            prototypes.sort_by_key(|&(name, ..)| self.turns.get(self.names.texts[name]));
-        }
-        let prototypes: Vec<_> =
-            prototypes.into_iter().map(|(_, prototype, _)| prototype).collect();
-        let mut strings = self.early_strings(1, if is_tidy { &[] } else { &prototypes })?;
+        let (signatures, is_tidy) = (self.signatures()?, self.has_tidy_strings());
+        let mut strings = self.early_strings(1, if is_tidy { &[] } else { &signatures })?;
         for twins in [!is_tidy, is_tidy] {
             for (piece, entry) in self.entries(twins) {
                 // Even a tidy table keeps the name of an erased symbol.
                 self.add(&mut strings, self.names.id(piece, entry.name)?, 0);
             }
         }
-        prototypes.iter().for_each(|&prototype| self.add(&mut strings, prototype, 0));
+        signatures.iter().for_each(|&signature| self.add(&mut strings, signature, 0));
         Ok(strings)
     }
 

@@ -44,7 +44,7 @@ fn the_probes_fit_every_release() {
 
 #[test]
 fn the_probes_fit_every_release_as_relocatable_code() {
-    for (version, target) in [("11.8", 80), ("12.9", 100), ("13.0", 80), ("13.5", 100)] {
+    for (version, target) in [("11.8", 80), ("12.9", 100), ("13.0", 80), ("13.5", 110)] {
         let mut farm = Farm::new(version, &format!("--gpu-name=sm_{target} --compile-only"));
         [probe(b""), probe(b".loc 1 1 1")].iter().for_each(|it| farm.check(it));
     }

@@ -226,5 +226,6 @@ fn the_table_of_prototypes_comes_and_goes_with_a_shuffle() {
         farm.check(module(&plain));
         farm.check(module(&[&*shuffler, &plain].concat()));
         assert_eq!(farm.compiled, ["shuffler"]);
+        farm.check(module(&[".visible .func f() { ret; }\n", &shuffler].concat()));
     }
 }
