@@ -78,6 +78,10 @@ impl Symbol {
         self.kind == ItemKind::Function && self.definition.is_none()
     }
 
+    pub fn has_code(&self) -> bool {
+        !self.is_variable() && !self.is_extern()
+    }
+
     pub fn refuse<T>(&self, why: &'static str) -> Result<T> {
         Err(Reason::Name(self.name.clone(), why))
     }

@@ -183,10 +183,8 @@ fn roots(
     pointers: &Pointers,
     walker: &mut Walker<'_>,
 ) -> Result<Vec<Reach>> {
-    let roots = module.symbols_where(|symbol| match symbol.kind {
-        ItemKind::Function => mode.relocatable && !symbol.is_extern(),
-        kind => kind == ItemKind::Kernel,
-    });
+    let roots =
+        module.symbols_where(|it| it.kind == ItemKind::Kernel || mode.relocatable && it.has_code());
     let mut repeated = 0;
     let reaches = roots.into_iter().rev().map(|root| {
         let mut reach = walker.reach(&[root]);

@@ -7,7 +7,6 @@ use ptxfarm_ptx::{ItemKind, Linkage, TensorMemory};
 use crate::error::{Reason, Result};
 use crate::module::{Entry, Module};
 use crate::options::Mode;
-use crate::stubs::declares_stub;
 
 /// Checks that they have the same place among the module's variables in any batch.
 pub(crate) fn check(module: &Module, mode: Mode) -> Result<()> {
@@ -19,10 +18,11 @@ pub(crate) fn check(module: &Module, mode: Mode) -> Result<()> {
     }
 
     let reserves = |entry: &Entry| manages(entry) || kernels_reserve && is_kernel(entry);
-    let mut entries = (0..module.entries.len()).filter(|&entry| !declares_stub(module, entry));
-    let Some(first) = entries.find(|&entry| reserves(&module.entries[entry])) else {
-        return Ok(());
-    };
+    let Some(mut first) = module.entries.iter().position(reserves) else { return Ok(()) };
+    if mode.relocatable {
+        // A batch declares a stub before its first function.
+        first = module.symbols.iter().find(|it| it.has_code()).map_or(first, |it| it.entries[0]);
+    }
     let mut variables = module.symbols.iter().filter(|symbol| symbol.is_variable());
     match variables.find(|it| it.linkage != Linkage::Private && it.entries[0] > first) {
         Some(variable) => variable.refuse("would change places with reserved shared memory"),

@@ -64,16 +64,7 @@ impl Plan {
             ..Stub::default()
         };
         if self.mode.relocatable {
-            // It is declared first, and so compiled last.
-            let kind = if wanted.has_kernel { VISIBLE_KERNEL } else { VISIBLE_FUNCTION };
-            let name = format!("{STUB_PREFIX}_last");
-            let last = self.limiting_stubs(roots, has_residue)
-                + &self.write_stub(&name, Stub { kind, ..stub });
-            return Stubs {
-                first: format!("{kind} {name}();\n"),
-                last: last + "\n",
-                ..Stubs::default()
-            };
+            return self.relocatable_stubs(roots, has_residue, stub);
         }
         let calls =
             [&wanted.leading_externs[..]].into_iter().chain(wanted.trailing_externs.chunks(1));
@@ -124,6 +115,21 @@ impl Plan {
         let last =
             declarations + "\n" + &self.write_in_compile_order(stubs.into_iter()) + &addresses;
         Stubs { first, before, last }
+    }
+
+    /// Has `last` declared before all other functions, and so compiled after them.
+    fn relocatable_stubs(&self, roots: &[&Reach], has_residue: bool, last: Stub<'_>) -> Stubs {
+        let kind = if self.couplings.has_kernel { VISIBLE_KERNEL } else { VISIBLE_FUNCTION };
+        let name = format!("{STUB_PREFIX}_last");
+        let symbols =
+            roots.iter().flat_map(|root| &root.symbols).map(|&it| &self.module.symbols[it]);
+        let first = symbols.filter(|it| it.has_code()).map(|function| function.entries[0]).min();
+        let definition = self.write_stub(&name, Stub { kind, ..last });
+        Stubs {
+            first: String::new(),
+            before: first.map(|entry| (entry, format!("{kind} {name}(); "))).into_iter().collect(),
+            last: definition + "\n" + &self.limiting_stubs(roots, has_residue),
+        }
     }
 
     /// Stubs that put the batch's private functions under the limits of the absent kernels.
