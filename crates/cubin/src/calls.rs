@@ -2,6 +2,8 @@
 
 use std::cmp::Reverse;
 
+use crate::Layout;
+
 /// Where a function stands in the text. Only the order of the numbers matters.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Place {
@@ -26,9 +28,10 @@ pub(crate) struct Turn(Reverse<(bool, usize, usize)>);
 
 /// Each function's turn. Its `callees` are in the order of its text.
 ///
-/// ptxas's own routines have no `place`. Each counts as declared after the first body that needs
-/// it, so one that nobody calls has no turn.
+/// ptxas's own routines have no `place`. In most layouts each counts as declared after the first
+/// body that needs it. One that nobody calls has no turn.
 pub(crate) fn turns(
+    layout: Layout,
     callees: &[Vec<usize>],
     place: impl Fn(usize) -> Option<Place>,
 ) -> Vec<Option<Turn>> {
@@ -36,6 +39,7 @@ pub(crate) fn turns(
     for (caller, callees) in callees.iter().enumerate() {
         let Some(Place { defined, .. }) = place(caller) else { continue };
         for (number, &routine) in (1..).zip(callees).filter(|&(_, &it)| place(it).is_none()) {
+            let defined = if layout.routines_declared_first { 0 } else { defined };
             turns[routine] = turns[routine].max(Some(Turn(Reverse((false, defined, number)))));
         }
     }

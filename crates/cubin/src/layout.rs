@@ -19,8 +19,9 @@ pub struct Layout {
     pub(crate) names_constant_banks: bool,
     /// A section of reserved shared memory takes its size in the file too.
     pub(crate) stores_reserved_memory: bool,
-    /// Unless the strings are tidy, `.strtab` has the signatures after the functions, not before.
-    pub(crate) signatures_last: bool,
+    /// ptxas's own routines count as declared before the module's text, and `.strtab` has the
+    /// signatures after the functions.
+    pub(crate) routines_declared_first: bool,
 }
 
 const LAYOUTS: [Layout; 3] = [
@@ -32,7 +33,7 @@ const LAYOUTS: [Layout; 3] = [
         tidy_strings: false,
         names_constant_banks: false,
         stores_reserved_memory: true,
-        signatures_last: false,
+        routines_declared_first: false,
     },
     Layout {
         name: "13.5",
@@ -42,7 +43,7 @@ const LAYOUTS: [Layout; 3] = [
         tidy_strings: true,
         names_constant_banks: false,
         stores_reserved_memory: false,
-        signatures_last: false,
+        routines_declared_first: false,
     },
     Layout {
         name: "11.8",
@@ -52,7 +53,7 @@ const LAYOUTS: [Layout; 3] = [
         tidy_strings: false,
         names_constant_banks: true,
         stores_reserved_memory: true,
-        signatures_last: true,
+        routines_declared_first: true,
     },
 ];
 

@@ -53,7 +53,7 @@ pub fn merge<'a>(
     let (mut order, mut turns) = (Vec::from_iter(0..count), Turns::new());
     if frame.identity.is_relocatable() {
         pieces.append(&mut routines);
-        (order, turns) = relocatable::compile_order(&pieces, source)?;
+        (order, turns) = relocatable::compile_order(layout, &pieces, source)?;
         pieces = order.iter().map(|&index| std::mem::take(&mut pieces[index])).collect();
         order.retain(|&index| index < count);
         relocatable::drop_unused_prototypes(&mut frame.piece, &pieces);

@@ -10,13 +10,17 @@ use super::{Merger, Source};
 use crate::calls::{self, Turn, users};
 use crate::catalog::ROUTINE_FUNCTION;
 use crate::piece::{Call, Content, Name, Piece, Shared, Symbol};
-use crate::{Error, Result, misfit, unfamiliar};
+use crate::{Error, Layout, Result, misfit, unfamiliar};
 
 /// By name, for the functions, routines and externs.
 pub(super) type Turns = HashMap<String, Turn>;
 
 /// Indexes into `pieces`. Those without a place in the text are routines; one copy of each is used.
-pub(super) fn compile_order(pieces: &[Piece], source: Source<'_>) -> Result<(Vec<usize>, Turns)> {
+pub(super) fn compile_order(
+    layout: Layout,
+    pieces: &[Piece],
+    source: Source<'_>,
+) -> Result<(Vec<usize>, Turns)> {
     let roots = source.places.len();
     let indexed = pieces.iter().enumerate().rev();
     let named: HashMap<_, _> =
@@ -28,7 +32,7 @@ pub(super) fn compile_order(pieces: &[Piece], source: Source<'_>) -> Result<(Vec
     };
     let callees = pieces.iter().map(callees).collect::<Result<Vec<_>>>()?;
 
-    let turns = calls::turns(&callees, |function| source.places.get(function).copied());
+    let turns = calls::turns(layout, &callees, |function| source.places.get(function).copied());
     let order = calls::compile_order(&callees, &turns);
 
     let mut doubts = BTreeSet::new();
@@ -122,7 +126,8 @@ impl<'a> Merger<'a> {
             prototypes.sort_by_key(|&(name, ..)| self.turns.get(self.names.texts[name]));
         }
         let is_late = |&(name, ..): &(Id, Id, u32)| {
-            self.layout.signatures_last && self.names.texts[name].starts_with(ROUTINE_FUNCTION)
+            self.layout.routines_declared_first
+                && self.names.texts[name].starts_with(ROUTINE_FUNCTION)
         };
         let (late, early): (Vec<_>, Vec<_>) = prototypes.into_iter().partition(is_late);
         let mut signatures: Vec<_> = early.into_iter().map(|(_, signature, _)| signature).collect();

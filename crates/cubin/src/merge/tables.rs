@@ -48,7 +48,7 @@ impl Merger<'_> {
         self.add(&mut strings, Names::EMPTY, 0);
         let texts = as_created(self.pieces, |piece| &piece.strings[table], |text| text.stage);
         for (piece, text) in texts {
-            if !self.layout.signatures_last || text.stage == Stage::Trailer {
+            if !self.layout.routines_declared_first || text.stage == Stage::Trailer {
                 std::mem::take(&mut signatures)
                     .iter()
                     .for_each(|&id| self.add(&mut strings, id, 0));

@@ -54,7 +54,7 @@ impl<'a> Cutter<'a> {
             return unfamiliar("last function, which is no stub");
         }
         self.record_limits()?;
-        let turns = calls::turns(&self.callees, |owner| self.functions[owner].place);
+        let turns = calls::turns(self.layout, &self.callees, |owner| self.functions[owner].place);
         let order = calls::compile_order(&self.callees, &turns);
         if !order.into_iter().eq(0..self.functions.len()) {
             return unfamiliar("order of functions");

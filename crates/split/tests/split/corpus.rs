@@ -52,13 +52,17 @@ fn the_probes_fit_every_release_as_relocatable_code() {
 
 #[test]
 fn the_further_probes_fit_the_releases_that_have_their_instructions() {
-    let code = "mov.u64 %rd2, f; tcgen05.relinquish_alloc_permit.cta_group::1.sync.aligned;";
-    let ptx = for_blackwell(&[".func f() {}\n", &kernel("a", code), &kernel("b", "")]);
     for version in ["12.9", "13.0", "13.5"] {
         let mut farm = Farm::new(version, "--gpu-name=sm_100a --verbose --warning-as-error");
-        let probes = farm.plan(ptx.as_bytes()).unwrap().probes();
-        assert_eq!(probes.len(), 2);
-        probes.iter().for_each(|it| farm.check(it));
+        for code in
+            ["mov.u64 %rd2, f;", "tcgen05.relinquish_alloc_permit.cta_group::1.sync.aligned;"]
+        {
+            let ptx = for_blackwell(&[".func f() {}\n", &kernel("a", code), &kernel("b", "")]);
+            let [probe] = &farm.plan(ptx.as_bytes()).unwrap().probes()[..] else {
+                panic!("{code}")
+            };
+            farm.check(probe);
+        }
     }
 }
 

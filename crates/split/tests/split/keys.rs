@@ -198,9 +198,13 @@ fn a_caller_s_routines_and_callees_come_in_the_order_of_its_text() {
     let callee = ".visible .func f() { membar.gl; ret; }\n";
     let caller = kernel("k", &format!("{divide} call.uni f, ();")).replace(".visible ", "");
     let other = kernel("other", "call.uni f, ();").replace(".visible ", "");
-    let mut farm = Farm::new("13.0", "--gpu-name=sm_90 --compile-only");
-    farm.check(module(&[callee, &caller, &other].concat()));
-    farm.check(module(&[callee, &caller].concat()));
+    let visible = kernel("k", &format!("{divide} call.uni f, ();"));
+    for version in ["11.8", "13.0"] {
+        let mut farm = Farm::new(version, "--gpu-name=sm_90 --compile-only");
+        for items in [&[callee, &caller, &other][..], &[callee, &caller], &[callee, &visible]] {
+            farm.check(module(&items.concat()));
+        }
+    }
 }
 
 #[test]
