@@ -1,5 +1,5 @@
-//! The small blobs that were used last, in memory. An edit to one kernel reads all the others of
-//! its module, and for thousands of them sled would be most of the call.
+//! The blobs that were used last, in memory. An edit to one kernel reads all the others of its
+//! module, and for thousands of them sled would be most of the call. For a hit, zstd would be half.
 
 use std::time::{Duration, Instant};
 
@@ -8,7 +8,9 @@ use foldhash::HashMap;
 
 use crate::Key;
 
-const MAX_BLOB_BYTES: usize = 64 << 10;
+const MAX_BLOB_BYTES: usize = 16 << 20;
+/// A smaller blob may be a slice of something large, and is copied.
+const MIN_SHARED_BYTES: usize = 1 << 20;
 /// What each of the two generations may hold, counting this much more for each entry.
 const GENERATION_BYTES: usize = 64 << 20;
 const ENTRY_BYTES: usize = 128;
@@ -53,12 +55,13 @@ impl Recent {
         Some((found.blob.clone(), is_due))
     }
 
-    pub(crate) fn insert(&mut self, key: Key, blob: &[u8]) {
+    pub(crate) fn insert(&mut self, key: Key, blob: &Bytes) {
         self.old.remove(&key);
         self.young.remove(&key);
-        if blob.len() <= MAX_BLOB_BYTES {
-            // A copy, since the blob may be a slice of something large.
-            self.keep(key, Bytes::copy_from_slice(blob));
+        match blob.len() {
+            ..MIN_SHARED_BYTES => self.keep(key, Bytes::copy_from_slice(blob)),
+            MIN_SHARED_BYTES..MAX_BLOB_BYTES => self.keep(key, blob.clone()),
+            _ => {}
         }
     }
 
