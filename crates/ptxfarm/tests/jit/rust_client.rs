@@ -121,7 +121,7 @@ fn load_gives_cudarc_a_cubin_or_else_the_ptx() {
     for (variable, why) in [
         (("STAND_IN_REFUSE", "cubin"), "the CUDA driver failed with CUDA_ERROR_INVALID_IMAGE"),
         (("STAND_IN_CUDA_VERSION", "10020"), "found no ptxas that suits a CUDA 10.2 driver"),
-        (("PTXFARM_PTXAS", "9.9"), "names \"9.9\", which is neither"),
+        (("PTXFARM_PTXAS", "9.9"), "PTXFARM_PTXAS, or `ptxas` in the configuration, names"),
         (("PTXFARM_REPAIR", "off"), "ptxas <jit>, line"),
         (("PTXFARM_MODE", "misspelt"), "ptxas <jit>, line"),
     ] {
