@@ -118,7 +118,8 @@ async fn it_makes_way_for_a_later_release_and_serves_an_earlier_one() {
 }
 
 /// A staged ptxas that notes how many are running, itself included.
-const COUNT_IN: &str = r#"mkdir "$HERE/slot.$$"; ls -d "$HERE"/slot.* | wc -l >>"$HERE/at_once"
+const COUNT_IN: &str = r#"mkdir "$HERE/slot.$$"; slots=("$HERE"/slot.*)
+    echo ${#slots[@]} >>"$HERE/at_once"
     "$REAL" "$@"; status=$?; rmdir "$HERE/slot.$$"; exit $status"#;
 
 #[test]
@@ -145,7 +146,9 @@ fn sixty_four_callers_on_a_cold_home_share_two_slots_and_compile_each_kernel_onc
     }
     let reports = machine.reports();
     assert_eq!(reports.len(), 64);
-    assert!(reports.iter().all(|report| matches!(report.route, Route::Split | Route::Hit)));
+    for report in &reports {
+        assert!(matches!(report.route, Route::Split | Route::Hit), "{report:?}");
+    }
     assert_eq!(reports.iter().map(|report| report.compiled).sum::<u64>(), 6 + 8);
     assert!(machine.read("at_once").lines().all(|count| matches!(count, "1" | "2")));
 }
