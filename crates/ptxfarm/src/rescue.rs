@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
 use bytes::Bytes;
+use ptxfarm_client::Assembler;
 use ptxfarm_model::{Call, Mode, Outcome, RepairLevel, Settings};
 use ptxfarm_toolchain::CommandLine;
 
@@ -16,7 +17,7 @@ pub struct Rescue {
     pub line: CommandLine,
     pub name: PathBuf,
     pub ptx: Bytes,
-    pub call: Call,
+    pub repair: RepairLevel,
 }
 
 pub enum Ending {
@@ -29,14 +30,14 @@ pub enum Ending {
 impl Rescue {
     /// Runs `ptxas`, and repairs what it refuses. Nothing if repair is ruled out, or if ptxas does
     /// not exit by itself: the caller should then just become ptxas.
-    pub fn run(&self, ptxas: &mut Command) -> Option<Ending> {
-        if self.call.settings.repair == RepairLevel::Off || self.line.options.check_only() {
+    pub fn run(&self, assembler: &Assembler, ptxas: &mut Command) -> Option<Ending> {
+        if self.repair == RepairLevel::Off || self.line.options.check_only() {
             return None;
         }
         let first = ptxas.stdout(Stdio::inherit()).stderr(Stdio::piped()).output().ok()?;
         let status = first.status.code()? as u8;
         if status != 0
-            && let Some(outcome) = self.repair(ptxas.get_program().as_ref())
+            && let Some(outcome) = self.repair(assembler, ptxas.get_program().as_ref())
             && (!outcome.report.repairs.is_empty() || !outcome.notices.is_empty())
         {
             return Some(Ending::Repair(outcome.into()));
@@ -46,9 +47,10 @@ impl Rescue {
         Some(Ending::Plain(status))
     }
 
-    fn repair(&self, ptxas: &Path) -> Option<Outcome> {
-        let settings = Settings { mode: Mode::Whole, verify: None, ..self.call.settings };
-        let call = Call { settings, farm: None, bucket: None, ..self.call.clone() };
+    fn repair(&self, assembler: &Assembler, ptxas: &Path) -> Option<Outcome> {
+        let call = assembler.call(&self.line, &self.name, &self.ptx);
+        let settings = Settings { mode: Mode::Whole, verify: None, ..call.settings };
+        let call = Call { settings, farm: None, bucket: None, ..call };
         let scratch = tempfile::tempdir().ok()?;
         serve(ptxfarm_daemon::compile_alone(ptxas, call, self.ptx.clone(), scratch.path())).ok()?
     }

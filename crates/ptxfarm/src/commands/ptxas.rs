@@ -76,8 +76,8 @@ impl DropIn<'_> {
         let ptx = self.read(&line.input).map_err(|error| error.to_string())?;
         let outcome = block_on(self.assembler.ask_daemon(&line, &name, &ptx, |_| {}));
         let outcome = outcome.map_err(|error| error.to_string()).flatten().inspect_err(|_| {
-            let call = self.assembler.call(&line, &name, &ptx);
-            self.rescue = Some(Rescue { line: line.clone(), name: name.clone(), ptx, call });
+            let repair = self.context.config.repair;
+            self.rescue = Some(Rescue { line: line.clone(), name: name.clone(), ptx, repair });
         })?;
         // ptxas quotes an option that it rejects as it was spelt, and we have respelt them.
         let unknown_option = format!("{} fatal   : Unknown option", line.options.program_name());
@@ -104,7 +104,7 @@ impl DropIn<'_> {
     fn pass_through(self, args: &[OsString], reason: String) -> Result<ExitCode> {
         let report = Report { reason: Some(reason), ..self.report.clone() };
         if let Some(rescue) = &self.rescue {
-            match rescue.run(&mut self.real_ptxas(args)?) {
+            match rescue.run(&self.assembler, &mut self.real_ptxas(args)?) {
                 Some(Ending::Plain(status)) => {
                     self.context.report_passthrough(&report);
                     return Ok(status.into());
