@@ -76,6 +76,7 @@ pub fn integer(literal: &[u8]) -> Option<u64> {
         digits @ [b'0', ..] => (digits, 8),
         digits => (digits, 10),
     };
+    // Line info is full of these, and `from_utf8` with `from_str_radix` takes twice as long.
     digits.first()?;
     digits.iter().try_fold(0u64, |value, &digit| {
         value.checked_mul(radix.into())?.checked_add(char::from(digit).to_digit(radix)?.into())

@@ -17,6 +17,11 @@ pub enum TensorMemory {
 impl TensorMemory {
     pub(crate) const OPCODE: &[u8] = b"tcgen05";
 
+    /// Whether ptxas reserves shared memory for it.
+    pub fn is_managed(self) -> bool {
+        self != Self::Unmanaged
+    }
+
     /// Reads the modifiers after the opcode.
     pub(crate) fn read(mut tokens: Lexer<'_>) -> Self {
         let mut modifiers = std::iter::from_fn(|| tokens.eat(TokenKind::Directive));

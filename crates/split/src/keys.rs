@@ -1,7 +1,7 @@
 //! What each unit's key covers. It must be the same in the module and in any batch.
 
 use blake3::Hash;
-use ptxfarm_ptx::{ItemKind, Linkage, Space, TensorMemory};
+use ptxfarm_ptx::{ItemKind, Linkage, Space};
 
 use crate::coordinates::Coordinates;
 use crate::module::{EntryId, SymbolId};
@@ -136,7 +136,7 @@ impl<'a> Keys<'a> {
         if reach.names(module, Space::Const) {
             globals.hash(self.constants);
         }
-        if reach.tensor_memory(module) != TensorMemory::Unmanaged {
+        if reach.tensor_memory(module).is_managed() {
             globals.number(plan.couplings.tensor_memory as usize);
         }
         for &id in &reach.symbols {

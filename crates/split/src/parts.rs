@@ -5,7 +5,7 @@ use ptxfarm_cubin::{
     Frame, Function, Piece, Pieces, Place, Source, TENSOR_MEMORY_VARIABLES, Translation,
     first_difference, take_apart,
 };
-use ptxfarm_ptx::{Linkage, Space, TensorMemory};
+use ptxfarm_ptx::{Linkage, Space};
 use serde::{Deserialize, Serialize};
 
 use crate::batch::WITHOUT_RESIDUE;
@@ -157,7 +157,7 @@ impl Plan {
         });
         let variables = module.symbols.iter().filter(|symbol| symbol.is_variable());
         let variables = variables.map(|symbol| symbol.name.as_str());
-        let is_managed = self.couplings.tensor_memory != TensorMemory::Unmanaged;
+        let is_managed = self.couplings.tensor_memory.is_managed();
         let reserved = TENSOR_MEMORY_VARIABLES.into_iter().filter(|_| is_managed);
         let variables = variables.chain(reserved).collect();
         let has_leftovers =

@@ -1,7 +1,7 @@
 //! Divides a module into units.
 
 use bytes::Bytes;
-use ptxfarm_ptx::{ItemKind, Linkage, Space, TensorMemory};
+use ptxfarm_ptx::{ItemKind, Linkage, Space};
 
 use crate::couplings::Couplings;
 use crate::error::{Reason, Result};
@@ -99,7 +99,7 @@ impl Plan {
         couplings.has_locations = line_info.has_locations;
         couplings.tensor_memory =
             module.entries.iter().map(|entry| entry.tensor_memory).max().unwrap_or_default();
-        if couplings.tensor_memory != TensorMemory::Unmanaged && !pointers.taken.is_empty() {
+        if couplings.tensor_memory.is_managed() && !pointers.taken.is_empty() {
             // ptxas's code for that memory calls through a pointer.
             return Err(Reason::Module("has function pointers and manages tensor memory"));
         }

@@ -1,7 +1,6 @@
 //! The modules that a toolchain must split exactly before it is trusted with a user's.
 
 use memchr::memmem;
-use ptxfarm_ptx::TensorMemory;
 
 use crate::Plan;
 
@@ -26,7 +25,7 @@ impl Plan {
         let header = [0, 1, 2].map(|entry| self.module.text(entry));
         let bodies = [
             (!self.pointers.taken.is_empty()).then_some(POINTERS),
-            (self.couplings.tensor_memory != TensorMemory::Unmanaged).then_some(TENSOR_MEMORY),
+            self.couplings.tensor_memory.is_managed().then_some(TENSOR_MEMORY),
         ];
         bodies
             .into_iter()

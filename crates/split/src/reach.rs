@@ -53,7 +53,7 @@ impl Reach {
     /// Whether it names a shared variable, be it one of ptxas's own for tensor memory.
     pub fn names_shared(&self, module: &Module) -> bool {
         self.names(module, Space::Shared)
-            || self.tensor_memory(module) != TensorMemory::Unmanaged
+            || self.tensor_memory(module).is_managed()
             || self.entries.iter().any(|&entry| module.entries[entry].names_own_shared)
     }
 }
