@@ -70,7 +70,12 @@ pub fn ptx(source: &Path, name: &str, arch: &str, options: &[&str]) -> Result<Pa
 
 /// One of candle's modules for sm_90.
 pub fn candle(name: &str) -> Result<PathBuf> {
-    ptx(&candle_sources()?.join(format!("{name}.cu")), &format!("candle_{name}"), "sm_90", &[])
+    candle_for(name, "sm_90", &[])
+}
+
+/// The same for any `arch` and further options of nvcc.
+pub fn candle_for(name: &str, arch: &str, options: &[&str]) -> Result<PathBuf> {
+    ptx(&candle_sources()?.join(format!("{name}.cu")), &format!("candle_{name}"), arch, options)
 }
 
 /// candle's modules and CUB's, for sm_90.

@@ -58,8 +58,7 @@ impl Mode {
     }
 
     fn quantized(self) -> Result<PathBuf> {
-        let source = workloads::candle_sources()?.join("quantized.cu");
-        workloads::ptx(&source, "candle_quantized", self.arch, self.nvcc)
+        workloads::candle_for("quantized", self.arch, self.nvcc)
     }
 
     /// A machine whose daemon runs and has qualified the toolchain for this mode.
@@ -92,8 +91,7 @@ pub fn real(machine: &Machine, module: &Path) -> Command {
 
 /// Checks that the last runs of [`ours`] and [`real`] wrote the same bytes.
 pub fn ensure_identical(machine: &Machine) -> Result<()> {
-    let [ours, real] = ["ours.cubin", "real.cubin"].map(|name| fs_err::read(machine.path(name)));
-    ensure!(ours? == real?, "the cubins differ");
+    ensure!(machine.bytes("ours.cubin") == machine.bytes("real.cubin"), "the cubins differ");
     Ok(())
 }
 

@@ -83,8 +83,8 @@ fn cancel_mid_build(farm: &Farm, slurm: &Cluster) -> Result<()> {
     let log = await_end(slurm, &busy, "draining", "CANCELLED");
     ensure!(log.find("draining") < log.find("job ended"), "the job ended too soon:\n{log}");
 
-    let real = client.answer(&mut client.real("-arch=sm_90 big.ptx"), "elf.o");
-    ensure!(real.cubin == Some(fs_err::read(client.path("big.cubin"))?), "the cubins differ");
+    let real = client.real_cubin("-arch=sm_90 big.ptx");
+    ensure!(client.bytes("big.cubin") == real, "the cubins differ");
     let (remote, retried) = (client.reports()[0].remote, &farm.status()["totals"]["jobs_retried"]);
     ensure!(remote == KERNELS as u64 && retried == 0, "the job was lost:\n{log}");
     Ok(())

@@ -120,7 +120,7 @@ async fn the_workers_files_never_enter_a_cubin() {
     let located = small_kernels(0..2).replace("\tret;", "\t.loc 1 1 1\n\tret;");
     let ptx = format!("{located}.file 1 {source:?}\n");
     machine.write("k.ptx", &ptx);
-    let real = || machine.answer(&mut machine.real("-arch=sm_90 k.ptx"), "elf.o").cubin.unwrap();
+    let real = || machine.real_cubin("-arch=sm_90 k.ptx");
     let without_source = real();
     worker.machine.write("k.cu", "// the worker's\n");
     assert!(real() != without_source);
