@@ -70,8 +70,16 @@ impl Rig {
             batch_size: usize::MAX,
             ..cold.clone()
         });
-        let fits = |rig: &Self| Self { batch_size: 1, ..rig.clone() }.difference(&probe(b""));
-        rigs.find(|rig| matches!(fits(rig), Ok(None))).expect("a layout fits")
+        rigs.find(|rig| rig.fits(&probe(b""))).expect("a layout fits")
+    }
+
+    /// Whether `ptx` has a plan, and this toolchain passes the further probes that it needs.
+    pub fn qualifies_for(&self, ptx: &str) -> bool {
+        self.plan(ptx.as_bytes()).is_ok_and(|plan| plan.probes().iter().all(|it| self.fits(it)))
+    }
+
+    fn fits(&self, probe: &[u8]) -> bool {
+        matches!(Self { batch_size: 1, ..self.clone() }.difference(probe), Ok(None))
     }
 
     /// ptxas's output, or its log if it fails.

@@ -7,6 +7,7 @@ use ptxfarm_testkit::{Example, Mode, Random, Setting, Trial};
 fn check(toolchain: &'static str, target: &'static str, mode: Mode, seed: u64) -> usize {
     let (trial, examples) =
         (Trial::new(Setting { toolchain, target, mode }), Example::sample(1, seed));
+    assert_eq!(trial.splits_pointers(), !mode.is_relocatable());
     let findings = trial.run(&trial.sift(&Vec::from_iter(&examples)).0);
     assert!(findings.wrong.is_empty(), "{:#?}", findings.wrong);
     findings.shown.len()

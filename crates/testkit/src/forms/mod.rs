@@ -35,6 +35,10 @@ const SHARED: [&str; 2] =
 const DYNAMIC: [&str; 2] =
     [".extern .shared .align 8 .b8 dynamic[];", ".extern .shared .align 1024 .b8 dynamic[];"];
 
+/// The least module that needs the rules for function pointers.
+const TAKES_AN_ADDRESS: &str =
+    ".func f() {}\n.entry a() { .reg .b64 %f; mov.u64 %f, f; }\n.entry b() {}\n";
+
 /// What a trial found.
 #[derive(Default)]
 pub struct Findings<'a> {
@@ -53,6 +57,7 @@ pub struct Trial {
     setting: Setting,
     /// With the neighbours in its cache.
     rig: Rig,
+    splits_pointers: bool,
 }
 
 enum Fault {
@@ -63,10 +68,16 @@ enum Fault {
 impl Trial {
     /// A trial with this toolchain, target and mode.
     pub fn new(setting: Setting) -> Self {
-        let mut trial = Self { setting, rig: Rig::qualified(setting) };
+        let mut trial = Self { setting, rig: Rig::qualified(setting), splits_pointers: false };
         let neighbours = trial.scene(&[], Holder::Kernel).to_string();
         trial.rig.check(neighbours);
+        trial.splits_pointers = trial.rig.qualifies_for(&(setting.header() + TAKES_AN_ADDRESS));
         trial
+    }
+
+    /// Whether modules with function pointers are split, so that forms are tried in them too.
+    pub fn splits_pointers(&self) -> bool {
+        self.splits_pointers
     }
 
     /// Those of `examples` that ptxas takes under this setting, and what it says of each other one.
@@ -87,6 +98,9 @@ impl Trial {
             self.judge(&group, Holder::Kernel, &mut findings);
             group.retain(|example| example.fits_function());
             self.judge(&group, Holder::Function, &mut findings);
+            if self.splits_pointers {
+                self.judge(&group, Holder::TakenFunction, &mut findings);
+            }
         }
         findings
     }
@@ -141,7 +155,7 @@ impl Trial {
         }
         match fault {
             Fault::Whole(reason) if group.len() == 1 => {
-                findings.whole.push((group[0], format!("in a {holder:?}: {reason}").to_lowercase()))
+                findings.whole.push((group[0], format!("in a {holder}: {reason}")))
             }
             Fault::Wrong(how) if findings.wrong.len() == known => {
                 findings.wrong.push((group.into(), how))
@@ -166,28 +180,37 @@ impl Trial {
         together.into_iter().chain(apart).collect()
     }
 
+    /// The modules that a scene is taken through, each with its name.
+    fn steps<'a>(&self, scene: Scene<'a>, strangers: &'a [String]) -> Vec<(String, Scene<'a>)> {
+        let (added, two) = (("added".to_owned(), scene), Scene { callers: 2, ..scene });
+        match scene.holder {
+            Holder::Kernel => {}
+            Holder::Function => return vec![added, ("called by two".into(), two)],
+            // One of them has ptxas's first copy, which in a batch goes to a stub.
+            Holder::TakenFunction => {
+                return vec![("taken by two".into(), Scene { has_neighbours: false, ..two })];
+            }
+        }
+        // Where ptxas marks a lone kernel, a module of one is not split.
+        let copies = 1 + usize::from(self.rig.setting.layout.marks_lone_kernel);
+        let mut steps = vec![
+            added,
+            ("in two".into(), Scene { copies: 2, ..scene }),
+            ("with no variables at all".into(), Scene { has_neighbours: false, copies, ..scene }),
+        ];
+        for strangers in strangers {
+            steps.push((format!("beside `{strangers}`"), Scene { strangers, ..scene }));
+        }
+        // The last step has compiled the neighbours again, in one batch with the forms.
+        steps.push(("removed".into(), Scene { copies: 0, ..steps[steps.len() - 1].1 }));
+        steps
+    }
+
     /// Takes the scene through its steps, with one cache.
     fn play(&self, scene: Scene, count: &mut usize) -> Result<(), Fault> {
         let strangers = self.strangers(scene.examples[0]);
-        let mut steps = vec![("added".to_owned(), scene)];
-        if scene.holder == Holder::Kernel {
-            steps.push(("in two".into(), Scene { copies: 2, ..scene }));
-            // Where ptxas marks a lone kernel, a module of one is not split.
-            let copies = 1 + usize::from(self.rig.setting.layout.marks_lone_kernel);
-            steps.push((
-                "with no variables at all".into(),
-                Scene { has_neighbours: false, copies, ..scene },
-            ));
-            for strangers in &strangers {
-                steps.push((format!("beside `{strangers}`"), Scene { strangers, ..scene }));
-            }
-            // The last step has compiled the neighbours again, in one batch with the forms.
-            steps.push(("removed".into(), Scene { copies: 0, ..steps[steps.len() - 1].1 }));
-        } else {
-            steps.push(("called by two".into(), Scene { callers: 2, ..scene }));
-        }
         let mut rig = self.rig.clone();
-        for (step, scene) in steps {
+        for (step, scene) in self.steps(scene, &strangers) {
             *count += 1;
             match rig.difference(scene.to_string().as_bytes()) {
                 Ok(None) => {}

@@ -38,6 +38,18 @@ pub(super) enum Holder {
     Kernel,
     /// One that a kernel calls.
     Function,
+    /// One whose address a kernel takes. ptxas gives it the full calling convention.
+    TakenFunction,
+}
+
+impl Display for Holder {
+    fn fmt(&self, out: &mut Formatter) -> fmt::Result {
+        out.write_str(match self {
+            Self::Kernel => "kernel",
+            Self::Function => "function",
+            Self::TakenFunction => "taken function",
+        })
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -47,7 +59,7 @@ pub(super) struct Scene<'a> {
     pub holder: Holder,
     /// How many holders there are.
     pub copies: usize,
-    /// How many kernels call a holder that is a function.
+    /// How many kernels reach a holder that is a function.
     pub callers: usize,
     pub has_neighbours: bool,
     /// Further declarations, which nothing names.
@@ -108,7 +120,7 @@ impl Scene<'_> {
         let kind = match self.holder {
             Holder::Kernel if held[0].1.kind.is_empty() => ".visible .entry",
             Holder::Kernel => "",
-            Holder::Function => ".func",
+            Holder::Function | Holder::TakenFunction => ".func",
         };
         writeln!(out, "{kind} {name}(.param .u64 out")?;
         lines(out, ", ", |it| &it.parameter)?;
@@ -120,17 +132,21 @@ impl Scene<'_> {
         self.locate(out, 11)?;
         lines(out, "", |it| &it.code)?;
         writeln!(out, "ret;\n}}")?;
-        for caller in (0..self.callers).filter(|_| self.holder == Holder::Function) {
+        for caller in (0..self.callers).filter(|_| self.holder != Holder::Kernel) {
             writeln!(out, ".visible .entry calls{caller}_{name}(.param .u64 out)\n{{")?;
             writeln!(out, ".reg .b64 %out; ld.param.u64 %out, [out]; {INPUTS}")?;
             // ptxas compiles this one last. It may read freed memory, which other code then fills.
-            if caller + 1 < self.callers {
+            if self.holder == Holder::Function && caller + 1 < self.callers {
                 write_lines(out, copy, held.iter().rev(), "", |it| &it.code)?;
             }
-            writeln!(
-                out,
-                ".param .u64 put; st.param.u64 [put], %out; call {name}, (put); ret;\n}}"
-            )?;
+            let call = match self.holder {
+                Holder::TakenFunction => format!(
+                    ".reg .b64 %to; mov.u64 %to, {name}; selp.b64 %to, %to, %b1, %e0; \
+                     shape: .callprototype _ (.param .u64 _); call %to, (put), shape;"
+                ),
+                _ => format!("call {name}, (put);"),
+            };
+            writeln!(out, ".param .u64 put; st.param.u64 [put], %out; {call} ret;\n}}")?;
         }
         Ok(())
     }
