@@ -57,7 +57,6 @@ pub struct Trial {
     setting: Setting,
     /// With the neighbours in its cache.
     rig: Rig,
-    splits_pointers: bool,
 }
 
 enum Fault {
@@ -68,16 +67,15 @@ enum Fault {
 impl Trial {
     /// A trial with this toolchain, target and mode.
     pub fn new(setting: Setting) -> Self {
-        let mut trial = Self { setting, rig: Rig::qualified(setting), splits_pointers: false };
+        let mut trial = Self { setting, rig: Rig::qualified(setting) };
         let neighbours = trial.scene(&[], Holder::Kernel).to_string();
         trial.rig.check(neighbours);
-        trial.splits_pointers = trial.rig.qualifies_for(&(setting.header() + TAKES_AN_ADDRESS));
         trial
     }
 
     /// Whether modules with function pointers are split, so that forms are tried in them too.
     pub fn splits_pointers(&self) -> bool {
-        self.splits_pointers
+        self.rig.qualifies_for(&(self.setting.header() + TAKES_AN_ADDRESS))
     }
 
     /// Those of `examples` that ptxas takes under this setting, and what it says of each other one.
@@ -94,11 +92,12 @@ impl Trial {
     /// Tries examples that ptxas takes.
     pub fn run<'a>(&self, examples: &[&'a Example]) -> Findings<'a> {
         let mut findings = Findings::default();
+        let splits_pointers = self.splits_pointers();
         for mut group in groups(examples) {
             self.judge(&group, Holder::Kernel, &mut findings);
             group.retain(|example| example.fits_function());
             self.judge(&group, Holder::Function, &mut findings);
-            if self.splits_pointers {
+            if splits_pointers {
                 self.judge(&group, Holder::TakenFunction, &mut findings);
             }
         }
